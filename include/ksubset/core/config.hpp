@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "ksubset masks classes with -inf, so it cannot be built with -ffast-math"
+#endif
+
+/// Marks a function that both the CPU and the GPU run.
+#ifdef __CUDACC__
+#define KSUBSET_HD __host__ __device__
+#else
+#define KSUBSET_HD
+#endif
+
+/// Unrolls the next loop, whose count is a small constant, so that its arrays stay in registers.
+#if defined(__CUDA_ARCH__)
+#define KSUBSET_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define KSUBSET_UNROLL
+#else
+#define KSUBSET_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace ksubset {
+
+/// Every size, stride and index.
+using Index = std::int64_t;
+
+namespace detail {
+
+inline constexpr double kInf = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+// std::min and std::max are not device functions. Both of these return `b` if either is NaN.
+template <class T>
+KSUBSET_HD constexpr T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+KSUBSET_HD constexpr T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+KSUBSET_HD constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+KSUBSET_HD constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+}  // namespace detail
+}  // namespace ksubset

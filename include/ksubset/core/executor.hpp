@@ -1,0 +1,133 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "ksubset/core/config.hpp"
+#include "ksubset/core/error.hpp"
+
+namespace ksubset {
+
+/// Runs the independent tasks of a call. Derive from it to use threads that you already have.
+class Executor {
+ public:
+  /// `worker` is below `threads()`, and no two tasks that run at once are given the same one.
+  using Task = void (*)(void* context, Index task, int worker);
+
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
+
+  [[nodiscard]] virtual int threads() const = 0;
+  /// Calls `task` once for each number below `count`, and returns when all have finished.
+  virtual void run(Index count, Task task, void* context) = 0;
+};
+
+/// An executor with threads of its own; the caller's thread is one of them. Calls from several
+/// threads take turns. The first exception from a task is thrown again by `run`.
+class ThreadPool final : public Executor {
+ public:
+  explicit ThreadPool(int threads = detail::greater<int>(
+                          1, static_cast<int>(std::thread::hardware_concurrency()))) {
+    if (threads < 1) detail::fail("ThreadPool", "threads is ", threads, ", but must be at least 1");
+    try {
+      for (int worker = 1; worker < threads; ++worker) {
+        helpers_.emplace_back([this, worker] { serve(worker); });
+      }
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+  ~ThreadPool() override { stop(); }
+
+  [[nodiscard]] int threads() const override { return static_cast<int>(helpers_.size()) + 1; }
+
+  void run(Index count, Task task, void* context) override {
+    const std::lock_guard turn(turn_);
+    {
+      const std::lock_guard lock(mutex_);
+      job_ = {count, task, context};
+      next_ = 0;
+      open_ = true;
+      ++round_;
+    }
+    wake_.notify_all();
+    work(0);
+    spin_until([this] { return busy_ == 0; });
+    std::unique_lock lock(mutex_);
+    // A helper that wakes after this finds the round closed, so nobody waits for a late one.
+    open_ = false;
+    done_.wait(lock, [this] { return busy_ == 0; });
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  struct Job {
+    Index count = 0;
+    Task task = nullptr;
+    void* context = nullptr;
+  };
+
+  /// Waking a sleeping thread takes longer than a small batch, so look a while before sleeping.
+  template <class Condition>
+  static void spin_until(Condition holds) {
+    for (int look = 0; look < 200 && !holds(); ++look) std::this_thread::yield();
+  }
+
+  void work(int worker) {
+    try {
+      for (Index i = next_++; i < job_.count; i = next_++) job_.task(job_.context, i, worker);
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      if (!error_) error_ = std::current_exception();
+    }
+  }
+
+  void serve(int worker) {
+    for (std::uint64_t seen = 0;;) {
+      spin_until([&] { return round_ != seen; });
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, [&] { return stopping_ || round_ != seen; });
+      if (stopping_) return;
+      seen = round_;
+      if (!open_) continue;
+      ++busy_;
+      lock.unlock();
+      work(worker);
+      lock.lock();
+      if (--busy_ == 0) done_.notify_one();
+    }
+  }
+
+  void stop() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    wake_.notify_all();
+    for (std::thread& helper : helpers_) helper.join();
+  }
+
+  std::mutex turn_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::condition_variable done_;
+  Job job_;
+  std::atomic<Index> next_ = 0;
+  std::atomic<std::uint64_t> round_ = 0;
+  std::atomic<int> busy_ = 0;
+  bool open_ = false;
+  bool stopping_ = false;
+  std::exception_ptr error_;
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace ksubset
