@@ -4,4 +4,5 @@
 
 #include "ksubset/eigen.hpp"
 #include "ksubset/esp/esp.hpp"
+#include "ksubset/loss/label_rank.hpp"
 #include "ksubset/loss/topk_loss.hpp"

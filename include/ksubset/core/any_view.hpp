@@ -54,6 +54,13 @@ struct AnyView : Layout {
     return static_cast<Element<T>*>(data);
   }
 
+  [[nodiscard]] KSUBSET_HD Index element_bytes() const {
+    return type == ScalarType::float32 ? 4 : type == ScalarType::float64 ? 8 : 2;
+  }
+  [[nodiscard]] KSUBSET_HD Void* address(Index offset) const {
+    return as<char>() + offset * element_bytes();
+  }
+
   template <class Real = double>
   [[nodiscard]] KSUBSET_HD Real load(Index offset) const {
     if (type == ScalarType::float32) return convert<Real>(as<float>()[offset]);

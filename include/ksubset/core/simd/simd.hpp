@@ -1,0 +1,61 @@
+#pragma once
+
+// Vector helpers for each instruction set, and the choice among them at run time.
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "ksubset/core/half.hpp"
+#include "ksubset/core/path.hpp"
+
+#if KSUBSET_X86
+#include <immintrin.h>
+#endif
+
+#define KSUBSET_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define KSUBSET_BEGIN_TARGET(features) \
+  KSUBSET_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define KSUBSET_END_TARGET KSUBSET_PRAGMA(clang attribute pop)
+#else
+#define KSUBSET_BEGIN_TARGET(features) \
+  KSUBSET_PRAGMA(GCC push_options) KSUBSET_PRAGMA(GCC target(features))
+#define KSUBSET_END_TARGET KSUBSET_PRAGMA(GCC pop_options)
+#endif
+
+#define KSUBSET_INLINE [[gnu::always_inline]] inline
+
+/// The expression, looked up in the namespace of a tuned Path that is resolved and supported.
+#if KSUBSET_X86
+#define KSUBSET_FOR_PATH(path, ...)                                           \
+  ((path) == ::ksubset::Path::avx512 ? ::ksubset::detail::avx512::__VA_ARGS__ \
+   : (path) == ::ksubset::Path::avx2 ? ::ksubset::detail::avx2::__VA_ARGS__   \
+                                     : ::ksubset::detail::portable::__VA_ARGS__)
+#else
+#define KSUBSET_FOR_PATH(path, ...) ((void)(path), ::ksubset::detail::portable::__VA_ARGS__)
+#endif
+
+namespace ksubset::detail {
+
+/// While one lives, this thread treats denormal numbers as 0. High powers of small weights pass
+/// through that range, where some x86 processors are a hundred times slower.
+class FlushDenormals {
+#if KSUBSET_X86
+ public:
+  FlushDenormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040U); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_;
+#endif
+};
+
+}  // namespace ksubset::detail
+
+#define KSUBSET_SIMD_BODY "ksubset/core/simd/vector.inc"
+#include "ksubset/core/simd/for_each_target.inc"
+#define KSUBSET_SIMD_BODY "ksubset/core/simd/storage.inc"
+#include "ksubset/core/simd/for_each_target.inc"

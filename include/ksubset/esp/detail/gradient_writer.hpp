@@ -1,0 +1,159 @@
+#pragma once
+
+#include <cstring>
+
+#include "ksubset/esp/detail/row_buffer.hpp"
+
+namespace ksubset::detail {
+
+/// The items of a tail that lie too near r for a short polynomial, in double. There are O(k).
+class NearItems {
+ public:
+  Index count = 0;
+  Index* const column;
+  double* const u;
+  double* const tangent;
+  double* const scratch;
+
+  NearItems(Arena& arena, Index cols, Index terms)
+      : column(arena.take<Index>(capacity(cols, terms))),
+        u(arena.take<double>(capacity(cols, terms))),
+        tangent(arena.take<double>(capacity(cols, terms))),
+        scratch(arena.take<double>(2 * capacity(cols, terms))) {}
+
+  void add(Index col, double weight, double direction) {
+    column[count] = col;
+    u[count] = weight;
+    tangent[count++] = direction;
+  }
+
+  /// Pads the list with zeros as the kernels need, and returns that length.
+  [[nodiscard]] Index pad() const {
+    const Index padded = round_up(count, kListBlock);
+    std::fill(u + count, u + padded, 0.0);
+    std::fill(tangent + count, tangent + padded, 0.0);
+    return padded;
+  }
+
+ private:
+  static Index capacity(Index cols, Index terms) {
+    return terms > kShortTerms ? round_up(cols, kListBlock) : 0;
+  }
+};
+
+/// Writes the row of a record that has no polynomial, but for its fixes.
+inline void write_fill(const AnyOutput& gradient, Index row, double fill) {
+  if (fill == 0 && gradient.col_stride == 1) {
+    std::memset(gradient.address(gradient.row_offset(row)), 0,
+                static_cast<std::size_t>(gradient.cols * gradient.element_bytes()));
+  } else {
+    for (Index col = 0; col < gradient.cols; ++col) gradient.set(row, col, fill);
+  }
+}
+
+template <class Double>
+void write_fixes(const Record<Double>& record, double factor, const AnyOutput& gradient,
+                 Index row) {
+  const Index offset = gradient.row_offset(row);
+  record.for_fixes(0, gradient.cols, 0, 1, [&](Index col, double value) {
+    gradient.store(offset + col * gradient.col_stride, factor * value);
+  });
+}
+
+template <class Real, class Double>
+ShortPolynomial<Real> short_polynomial(const Record<Double>& record, double factor) {
+  ShortPolynomial<Real> polynomial{record.shape.terms, {}, {}};
+  for (Index m = 0; m < lesser<Index>(record.shape.terms, kShortTerms); ++m) {
+    polynomial.plain[m] = static_cast<Real>(factor * record.coefficients()[m]);
+    if (record.shape.second_order) {
+      polynomial.tangent[m] = static_cast<Real>(factor * record.coefficients(1)[m]);
+    }
+  }
+  return polynomial;
+}
+
+/// Writes a record's polynomial for every item, from the u in `buffer` and in `near`.
+template <class Real, class Double>
+void write_polynomial(const Record<Double>& record, double factor, const RowBuffer<Real>& buffer,
+                      const Real* tangent, const NearItems& near, const AnyOutput& gradient,
+                      Index row) {
+  buffer.emit(short_polynomial<Real>(record, factor), tangent, gradient, row);
+  if (near.count == 0) return;
+  const Index padded = near.pad();
+  double* const plain = near.scratch;
+  double* const along = near.scratch + padded;
+  buffer.kernels.evaluate(near.u, padded, record.coefficients(), record.shape.terms, plain);
+  if (tangent != nullptr) {
+    buffer.kernels.evaluate(near.u, padded, record.coefficients(1), record.shape.terms, along);
+    for (Index i = 0; i < near.count; ++i) plain[i] += along[i] * near.tangent[i];
+  }
+  const Index offset = gradient.row_offset(row);
+  for (Index i = 0; i < near.count; ++i) {
+    gradient.store(offset + near.column[i] * gradient.col_stride, factor * plain[i]);
+  }
+}
+
+/// The backward pass from saved records.
+template <class Real>
+class ReplayWorker {
+ public:
+  ReplayWorker(Arena& arena, const RowKernels<Real>& kernels, const Batch& batch,
+               const double* records, RecordShape shape, const RowFactor& factor)
+      : batch_(batch),
+        records_(records),
+        shape_(shape),
+        factor_(factor),
+        buffer_(arena, kernels, batch.scores.cols, 1),
+        near_(arena, batch.scores.cols, shape.terms) {}
+
+  double run(Index begin, Index end) {
+    [[maybe_unused]] const FlushDenormals flush;
+    for (Index row = begin; row < end; ++row) {
+      const Record record(records_, shape_, row);
+      const double factor = factor_(row) * record.weight();
+      if (record.has_polynomial()) {
+        replay(record, factor, row);
+      } else {
+        write_fill(batch_.gradient, row, record.fill());
+      }
+      write_fixes(record, factor, batch_.gradient, row);
+    }
+    return 0;
+  }
+
+ private:
+  void replay(const Record<const double>& record, double factor, Index row) {
+    const AnyInput& scores = batch_.scores;
+    const AnyOutput& gradient = batch_.gradient;
+    const auto shift = static_cast<Real>(record.shift());
+    const auto scale = binary_scale<Real>(record.scale());
+    const auto unit = static_cast<Real>(record.unit());
+    if (shape_.terms <= kShortTerms && scores.col_stride == 1 && gradient.col_stride == 1) {
+      return buffer_.kernels.emit_from_scores(
+          scores.address(scores.row_offset(row)), scores.cols, shift, scale, unit,
+          short_polynomial<Real>(record, factor), gradient.address(gradient.row_offset(row)));
+    }
+    buffer_.load(scores, row, buffer_.values);
+    buffer_.kernels.weigh(buffer_.values, scores.cols, shift, scale,
+                          buffer_.lookahead(scores, row + 1));
+    double unused[kShortTerms];
+    const Real cut = shape_.terms > kShortTerms ? kShortLimit<Real> : static_cast<Real>(kInf);
+    const Index listed =
+        buffer_.kernels.split(buffer_.values, scores.cols,
+                              {nullptr, unit, cut, 1, unused, nullptr, buffer_.flags,
+                               buffer_.listed, buffer_.lookahead(gradient, row)});
+    near_.count = 0;
+    for (Index i = 0; i < listed; ++i)
+      near_.add(buffer_.listed[i], buffer_.values[buffer_.listed[i]], 0);
+    write_polynomial<Real>(record, factor, buffer_, nullptr, near_, gradient, row);
+  }
+
+  const Batch& batch_;
+  const double* records_;
+  RecordShape shape_;
+  const RowFactor& factor_;
+  RowBuffer<Real> buffer_;
+  NearItems near_;
+};
+
+}  // namespace ksubset::detail

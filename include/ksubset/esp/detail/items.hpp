@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "ksubset/core/team.hpp"
+
+namespace ksubset::detail {
+
+/// A score and its column.
+struct Item {
+  double score;
+  Index index;
+};
+
+/// Higher scores come first, and ties go to the lower index.
+KSUBSET_HD inline bool operator<(const Item& a, const Item& b) {
+  return a.score > b.score || (a.score == b.score && a.index < b.index);
+}
+
+/// A bitonic network whose exchanges all point one way, so that it needs no padding to a power of
+/// two. O(count log^2 count).
+template <class Team>
+KSUBSET_HD void network_sort(const Team& team, Item* items, Index count) {
+  for (Index run = 1; run < count; run *= 2) {
+    for (Index gap = run; gap > 0; gap /= 2) {
+      for (Index pair = team.rank();; pair += team.size()) {
+        const Index low = pair + (pair & -gap);
+        if (low >= count) break;
+        const Index high = gap == run ? low ^ (2 * run - 1) : low + gap;
+        if (high < count && items[high] < items[low]) {
+          const Item moved = items[low];
+          items[low] = items[high];
+          items[high] = moved;
+        }
+      }
+      team.sync();
+    }
+  }
+}
+
+template <class Team>
+KSUBSET_HD void sort_items(const Team& team, Item* items, Index count) {
+#ifndef __CUDA_ARCH__
+  if constexpr (std::is_same_v<Team, SoloTeam>) {
+    if (count > 1) std::sort(items, items + count);
+    return;
+  }
+#endif
+  network_sort(team, items, count);
+}
+
+}  // namespace ksubset::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ksubset/core/any_view.hpp"
+#include "ksubset/core/dual.hpp"
+#include "ksubset/core/error.hpp"
+
+// Every function of this library is, for each row, a function F of the ratios e_(j+1) / e_j. A
+// solver (the tree or the chain) finds the ratios, an *objective* turns them into F and into
+// dF / d log e_j, and the solver carries that back to the scores. An objective has:
+//
+//   Index lowest() const          dF / d log e_j is 0 below this degree
+//   double scale() const          x = scale * score
+//   RowStart start(row) const
+//   RowEnd<N> finish(team, batch, row, start, ratios, upstream) const
+//                                 writes F out, and upstream[j] = scale * dF / d log e_j
+
+namespace ksubset::detail {
+
+struct Batch {
+  AnyInput scores{};
+  Index k = 0;
+  /// If given, `gradient` receives the Hessian times this, in place of the gradient.
+  AnyInput tangent{};
+  AnyOutput gradient{};
+  /// If given, receives each row's Record.
+  double* records = nullptr;
+
+  [[nodiscard]] KSUBSET_HD bool differentiates() const {
+    return gradient.given() || records != nullptr;
+  }
+};
+
+/// Gradients are written while the scores are still being read.
+inline void check_gradient(const char* function, const char* name, const AnyInput& scores,
+                           const AnyOutput& gradient) {
+  check_shape(function, name, gradient, scores.rows, scores.cols);
+  if (gradient.data == scores.data && scores.rows > 0 && scores.cols > 0) {
+    fail(function, name, " is the input's own memory, but must not overlap it");
+  }
+}
+
+/// What multiplies a row's gradient, beside the row's own weight.
+struct RowFactor {
+  /// None, one number for all rows, or one for each.
+  AnyInput upstream{};
+  /// None, or one number.
+  const double* normalizer = nullptr;
+
+  [[nodiscard]] KSUBSET_HD double operator()(Index row) const {
+    const double factor = upstream.given() ? upstream.get(upstream.rows == 1 ? 0 : row) : 1;
+    return normalizer != nullptr ? factor * *normalizer : factor;
+  }
+};
+
+struct RowStart {
+  /// False if the row's scores are not to be looked at.
+  bool read = true;
+  /// The column that the polynomials leave out, or -1.
+  Index label = -1;
+};
+
+/// e_(j+1) / e_j = exp(scale * level[j]) * ratio[j], for j below `degree`. A level is one of the
+/// row's scores and a ratio lies within a factor n of 1, so neither overflows and differences of
+/// levels are exact.
+template <class N>
+struct Ratios {
+  const double* level = nullptr;
+  const N* ratio = nullptr;
+  /// k, or the count of finite scores if that is less; -1 if the row is unread or has NaN or +inf.
+  Index degree = -1;
+};
+
+enum class Slope : std::uint8_t { regular, zero, undefined };
+
+template <class N>
+struct RowEnd {
+  Slope slope = Slope::regular;
+  /// The row's share of the reduced loss.
+  double value = 0;
+  /// Multiplies the row's gradient.
+  double weight = 1;
+  /// dF / d score at the label.
+  N label_slope = 0;
+};
+
+/// What is written out for a slope: itself, or for a Dual its derivative along the tangent.
+template <class N>
+KSUBSET_HD double output_of(N slope, [[maybe_unused]] double scale) {
+  if constexpr (kIsDual<N>) {
+    return slope.tangent * scale;
+  } else {
+    return slope;
+  }
+}
+
+/// `value` as an N whose tangent is the batch's at (row, col).
+template <class N>
+KSUBSET_HD N along_tangent(double value, [[maybe_unused]] const Batch& batch,
+                           [[maybe_unused]] Index row, [[maybe_unused]] Index col) {
+  if constexpr (kIsDual<N>) {
+    return {value, batch.tangent.get(row, col)};
+  } else {
+    return value;
+  }
+}
+
+}  // namespace ksubset::detail

@@ -1,0 +1,236 @@
+// Passes that turn scores into weights, weights into power sums, and weights into gradients.
+
+/// Vectors that a float accumulator takes in before it is added to a double, so that rounding does
+/// not grow with the row.
+inline constexpr Index kBlockVectors = 64;
+
+/// 2^(scale * (score - shift)), 0 for a masked score, and at most 2^60: that is far into the head.
+template <class V>
+KSUBSET_INLINE V weight_of(V score, V shift, V scale) {
+  return exp2(min(splat<Lane<V>>(60), (score - shift) * scale));
+}
+
+/// Replaces scores by weights, and returns the sum of min(weight, 1).
+template <class Real>
+double weigh(Real* row, Index size, Real shift, Real scale, Lookahead ahead) {
+  double total = 0;
+  for (Index i = 0; i < size;) {
+    Vec<Real> sum{};
+    const Index end = lesser(size, i + 16 * kBlockVectors * kLanes<Real>);
+    for (; i < end; i += kLanes<Real>) {
+      __builtin_prefetch(ahead.start + i * ahead.step, 0, 2);
+      const Vec<Real> weight = weight_of(load(row + i), splat(shift), splat(scale));
+      store(row + i, weight);
+      sum += min(weight, splat<Real>(1));
+    }
+    total += sum_lanes(sum);
+  }
+  return total;
+}
+
+/// sums[m - 1] += u^m, with one multiplication for every two powers.
+template <int Terms, class V>
+KSUBSET_INLINE void add_short_powers(V u, V (&sums)[Terms]) {
+  V powers[(Terms + 1) / 2] = {u};
+  KSUBSET_UNROLL
+  for (int m = 2; m <= (Terms + 1) / 2; ++m)
+    powers[m - 1] = powers[m / 2 - 1] * powers[m - m / 2 - 1];
+  KSUBSET_UNROLL
+  for (int m = 1; m <= Terms; ++m) {
+    sums[m - 1] = m <= (Terms + 1) / 2 ? sums[m - 1] + powers[m - 1]
+                                       : fma(powers[m / 2 - 1], powers[m - m / 2 - 1], sums[m - 1]);
+  }
+}
+
+template <int Terms, bool Tangent, class Real>
+Index split_with(Real* row, Index size, const SplitArguments<Real>& arguments) {
+  const Vec<Real> unit = splat(arguments.unit);
+  const Vec<Real> cut = splat(arguments.cut);
+  const Real* tangent = arguments.tangent;
+  const Lookahead ahead = arguments.ahead;
+  std::uint64_t* next = arguments.flags;
+  double totals[Terms] = {};
+  double tangent_totals[Terms] = {};
+  for (Index i = 0; i < size;) {
+    Vec<Real> sums[Terms] = {};
+    Vec<Real> tangent_sums[Terms] = {};
+    const Index end = lesser(size, i + kBlockVectors * kLanes<Real>);
+    for (; i < end; i += kLanes<Real>) {
+      __builtin_prefetch(ahead.start + i * ahead.step, 1, 2);
+      const Vec<Real> all = load(row + i) * unit;
+      store(row + i, all);
+      flag(next, i, above_bits(all, cut));
+      const Vec<Real> u = all > cut ? Vec<Real>{} : all;
+      add_short_powers<Terms>(u, sums);
+      if constexpr (Tangent) {
+        Vec<Real> power = u > 0 ? load(tangent + i) : Vec<Real>{};
+        KSUBSET_UNROLL
+        for (auto& sum : tangent_sums) sum += power *= u;
+      }
+    }
+    KSUBSET_UNROLL
+    for (int m = 0; m < Terms; ++m) {
+      totals[m] += sum_lanes(sums[m]);
+      if constexpr (Tangent) tangent_totals[m] += sum_lanes(tangent_sums[m]);
+    }
+  }
+  KSUBSET_UNROLL
+  for (int m = 0; m < Terms; ++m) {
+    arguments.sums[m] = totals[m];
+    if constexpr (Tangent) arguments.tangent_sums[m] = tangent_totals[m];
+  }
+  return list_flagged(arguments.flags, next, arguments.listed);
+}
+
+/// Multiplies the weights by the unit, lists the items above the cut, and sums the powers of the
+/// rest: at least min(terms, kShortTerms) of them. Returns the length of the list.
+template <class Real>
+Index split(Real* row, Index size, const SplitArguments<Real>& arguments) {
+  if (arguments.tangent != nullptr) return split_with<kShortTerms, true>(row, size, arguments);
+  if (arguments.terms <= 2) return split_with<2, false>(row, size, arguments);
+  if (arguments.terms <= 5) return split_with<5, false>(row, size, arguments);
+  return split_with<kShortTerms, false>(row, size, arguments);
+}
+
+/// sums[m - 1] += the sum of power * u^m, for m up to `terms`. Overwrites `power`.
+inline void add_powers(const double* u, double* power, Index size, Index terms, double* sums) {
+  constexpr Index kWidth = kLanes<double>;
+  for (Index m = 0; m < terms; ++m) {
+    Vec<double> parts[4] = {};
+    for (Index i = 0; i < size; i += 4 * kWidth) {
+      KSUBSET_UNROLL
+      for (int part = 0; part < 4; ++part) {
+        const Vec<double> next = load(power + i + part * kWidth) * load(u + i + part * kWidth);
+        store(power + i + part * kWidth, next);
+        parts[part] += next;
+      }
+    }
+    sums[m] += sum_lanes((parts[0] + parts[1]) + (parts[2] + parts[3]));
+  }
+}
+
+/// out = the sum of coefficients[m - 1] * u^m, for m up to `terms`.
+inline void evaluate(const double* u, Index size, const double* coefficients, Index terms,
+                     double* out) {
+  constexpr Index kWidth = kLanes<double>;
+  constexpr int kParts = lesser<Index>(kListBlock / kWidth, 8);
+  for (Index i = 0; i < size; i += kParts * kWidth) {
+    Vec<double> sums[kParts] = {};
+    for (Index m = terms; m-- > 0;) {
+      KSUBSET_UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        sums[part] = fma(sums[part], load(u + i + part * kWidth), splat(coefficients[m]));
+      }
+    }
+    KSUBSET_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      store(out + i + part * kWidth, sums[part] * load(u + i + part * kWidth));
+    }
+  }
+}
+
+template <int Terms, class Real>
+class Horner {
+ public:
+  KSUBSET_INLINE explicit Horner(const Real* coefficients) {
+    KSUBSET_UNROLL
+    for (int m = 0; m < Terms; ++m) terms_[m] = splat(coefficients[m]);
+  }
+  KSUBSET_INLINE Vec<Real> operator()(Vec<Real> u) const {
+    Vec<Real> sum = terms_[Terms - 1];
+    KSUBSET_UNROLL
+    for (int m = Terms - 2; m >= 0; --m) sum = fma(sum, u, terms_[m]);
+    return sum * u;
+  }
+
+ private:
+  Vec<Real> terms_[Terms];
+};
+
+// Three sources of gradients. Each gives the vector at a column, or a row shorter than a vector.
+
+template <int Terms, class Real>
+struct FromWeights {
+  const Real* row;
+  Horner<Terms, Real> polynomial;
+
+  KSUBSET_INLINE Vec<Real> at(Index i) const { return polynomial(load(row + i)); }
+  KSUBSET_INLINE Vec<Real> all(Index /*size*/) const { return at(0); }
+};
+
+template <class Real>
+struct FromWeightsAndTangent {
+  const Real* row;
+  const Real* tangent;
+  Horner<kShortTerms, Real> plain;
+  Horner<kShortTerms, Real> along;
+
+  KSUBSET_INLINE Vec<Real> at(Index i) const {
+    const Vec<Real> u = load(row + i);
+    return u > 0 ? fma(along(u), load(tangent + i), plain(u)) : Vec<Real>{};
+  }
+  KSUBSET_INLINE Vec<Real> all(Index /*size*/) const { return at(0); }
+};
+
+template <int Terms, class T, class Real = RealOf<T>>
+struct FromScores {
+  const T* scores;
+  Vec<Real> shift;
+  Vec<Real> scale;
+  Vec<Real> unit;
+  Horner<Terms, Real> polynomial;
+
+  KSUBSET_INLINE Vec<Real> of(Vec<Real> v) const {
+    return polynomial(weight_of(v, shift, scale) * unit);
+  }
+  KSUBSET_INLINE Vec<Real> at(Index i) const { return of(load(scores + i)); }
+  KSUBSET_INLINE Vec<Real> all(Index size) const { return of(load_first(scores, size, 0)); }
+};
+
+template <class T, class Source>
+KSUBSET_INLINE void write_row(void* to, Index size, const Source source) {
+  constexpr Index kWidth = kLanes<RealOf<T>>;
+  T* out = static_cast<T*>(to);
+  if (size < kWidth) return store_first(out, size, source.all(size));
+  for (Index i = 0; i + kWidth < size; i += kWidth) store(out + i, source.at(i));
+  store(out + size - kWidth, source.at(size - kWidth));
+}
+
+/// Writes the polynomials of `size` weights. `to` may be `row` if `size` is whole vectors.
+template <class T, class Real = RealOf<T>>
+void emit(const Real* row, const Real* tangent, Index size, const ShortPolynomial<Real>& p,
+          void* to) {
+  using Short = Horner<kShortTerms, Real>;
+  if (tangent != nullptr) {
+    write_row<T>(to, size,
+                 FromWeightsAndTangent<Real>{row, tangent, Short(p.plain), Short(p.tangent)});
+  } else if (p.terms <= 2) {
+    write_row<T>(to, size, FromWeights<2, Real>{row, Horner<2, Real>(p.plain)});
+  } else if (p.terms <= 5) {
+    write_row<T>(to, size, FromWeights<5, Real>{row, Horner<5, Real>(p.plain)});
+  } else {
+    write_row<T>(to, size, FromWeights<kShortTerms, Real>{row, Short(p.plain)});
+  }
+}
+
+/// load_row, weigh and emit in one pass, for a backward call that has all it needs in a record.
+template <class T, class Real = RealOf<T>>
+void emit_from_scores(const void* from, Index size, Real shift, Real scale, Real unit,
+                      const ShortPolynomial<Real>& p, void* to) {
+  const T* scores = static_cast<const T*>(from);
+  if (p.terms <= 5) {
+    write_row<T>(to, size,
+                 FromScores<5, T>{scores, splat(shift), splat(scale), splat(unit),
+                                  Horner<5, Real>(p.plain)});
+  } else {
+    write_row<T>(to, size,
+                 FromScores<kShortTerms, T>{scores, splat(shift), splat(scale), splat(unit),
+                                            Horner<kShortTerms, Real>(p.plain)});
+  }
+}
+
+template <class T, class Real = RealOf<T>>
+inline constexpr RowKernels<Real> kRowKernels = {
+    load_row<T>, load_row<Real>,      threshold<Real>,  weigh<Real>,
+    split<Real>, add_powers,          evaluate,         emit<T>,
+    emit<Real>,  emit_from_scores<T>, list_above<Real>, count_above<Real>};

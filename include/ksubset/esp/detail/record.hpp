@@ -1,0 +1,145 @@
+#pragma once
+
+#include "ksubset/core/team.hpp"
+#include "ksubset/esp/detail/objective.hpp"
+
+// A row's whole gradient in O(k) numbers. With r = e_k / e_(k-1), an item of weight w <= r has the
+// marginal  pi^(j) = sum over m of (-1)^(m-1) * w^m * e_(j-m) / e_j,  whose terms fall in size, so
+// that nothing cancels. Any gradient is therefore one polynomial in w, but for the fewer than 2k
+// items above r and the label, whose values are listed. This is the state that the forward pass
+// saves, and the backward pass is a map over the scores.
+
+namespace ksubset::detail {
+
+/// Powers of u that are worked out for every item. Higher ones count only where u > kShortLimit.
+inline constexpr int kShortTerms = 8;
+/// At or below this, u^kShortTerms is lost in the rounding of a Real.
+template <class Real>
+inline constexpr Real kShortLimit = sizeof(Real) == sizeof(float) ? Real{0x1p-3} : Real{0x1p-7};
+
+/// The most items that a row's head holds.
+KSUBSET_HD inline Index head_capacity(Index cols, Index k) { return lesser(cols, 3 * k + 2); }
+
+struct RecordShape {
+  Index terms = 0;
+  Index fixes = 0;
+  /// Whether there is a second polynomial, which the item's tangent multiplies.
+  bool second_order = false;
+
+  KSUBSET_HD static RecordShape of(Index cols, Index k, bool second_order) {
+    return {k, head_capacity(cols, k) + 1, second_order};
+  }
+  [[nodiscard]] KSUBSET_HD Index polynomials() const { return second_order ? 2 : 1; }
+  /// In doubles.
+  [[nodiscard]] KSUBSET_HD Index size() const { return 6 + polynomials() * terms + 2 * fixes; }
+};
+
+/// A view of one record. `Double` is `double` or `const double`.
+template <class Double>
+struct Record {
+  Double* data;
+  RecordShape shape;
+
+  KSUBSET_HD Record(Double* records, RecordShape record_shape, Index row = 0)
+      : data(records + row * record_shape.size()), shape(record_shape) {}
+
+  /// The polynomial's variable is u = exp(scale * (score - shift)) * unit.
+  KSUBSET_HD Double& shift() const { return data[0]; }
+  KSUBSET_HD Double& scale() const { return data[1]; }
+  KSUBSET_HD Double& unit() const { return data[2]; }
+  KSUBSET_HD Double& weight() const { return data[3]; }
+  /// Negative if the polynomial holds. Otherwise every item without a fix has this, 0 or NaN.
+  KSUBSET_HD Double& fill() const { return data[4]; }
+  KSUBSET_HD Double& fix_count() const { return data[5]; }
+  /// Of u, u^2, ..., u^terms.
+  KSUBSET_HD Double* coefficients(int polynomial = 0) const {
+    return data + 6 + polynomial * shape.terms;
+  }
+  KSUBSET_HD Double* fix(Index i) const {
+    return data + 6 + shape.polynomials() * shape.terms + 2 * i;
+  }
+
+  [[nodiscard]] KSUBSET_HD bool has_polynomial() const { return fill() < 0; }
+
+  KSUBSET_HD void set_constant(double value, double row_weight = 0) const {
+    fill() = value;
+    weight() = row_weight;
+    fix_count() = 0;
+  }
+  KSUBSET_HD void set_fix(Index i, Index col, double value) const {
+    fix(i)[0] = static_cast<double>(col);
+    fix(i)[1] = value;
+  }
+
+  /// Calls `write(col, value)` for the fixes numbered first, first + step, ... that lie in
+  /// [begin, end). A record comes back from the caller, so nothing in it is trusted as an index.
+  template <class Write>
+  KSUBSET_HD void for_fixes(Index begin, Index end, int first, int step, Write write) const {
+    const double count = fix_count();
+    for (Index i = first; i < shape.fixes && static_cast<double>(i) < count; i += step) {
+      const double col = fix(i)[0];
+      if (col >= static_cast<double>(begin) && col < static_cast<double>(end)) {
+        write(static_cast<Index>(col), fix(i)[1]);
+      }
+    }
+  }
+
+  /// The polynomials in full, at `u`.
+  [[nodiscard]] KSUBSET_HD double at(double u, double tangent) const {
+    double sum = 0;
+    for (Index m = shape.terms; m-- > 0;) {
+      sum += coefficients()[m];
+      if (shape.second_order) sum += coefficients(1)[m] * tangent;
+      sum *= u;
+    }
+    return sum;
+  }
+};
+
+/// Fills in the record of a row whose gradient is 0 or NaN throughout.
+template <class Team>
+KSUBSET_HD void record_constant(const Team& team, const Record<double>& record, Slope slope) {
+  if (team.rank() == 0) record.set_constant(slope == Slope::zero ? 0 : kNaN);
+}
+
+/// Completes a record whose first `heads` fixes are set. `step[j]` is e_j / e_(j+1) with weights
+/// counted in u, and at most 1. Overwrites `upstream`.
+template <class Team, class N>
+KSUBSET_HD void finish_record(const Team& team, const Record<double>& record, double shift,
+                              double scale, double unit, const N* step, N* upstream, Index lowest,
+                              Index degree, Index heads, const RowStart& start,
+                              const RowEnd<N>& end) {
+  double sign = 1;
+  for (Index m = 1; m <= record.shape.terms; ++m, sign = -sign) {
+    N sum = 0;
+    for (Index j = lowest + team.rank(); j <= degree; j += team.size()) {
+      if (j < m) continue;
+      upstream[j] = upstream[j] * step[j - m];
+      sum += upstream[j];
+    }
+    sum = team_sum(team, sum) * sign;
+    if (team.rank() != 0) continue;
+    record.coefficients()[m - 1] = output_of(sum, scale);
+    if constexpr (kIsDual<N>) {
+      record.coefficients(1)[m - 1] = static_cast<double>(m) * sum.value * scale;
+    }
+  }
+  if (team.rank() != 0) return;
+  if (start.label >= 0) record.set_fix(heads++, start.label, output_of(end.label_slope, scale));
+  record.shift() = shift;
+  record.scale() = scale;
+  record.unit() = unit;
+  record.weight() = end.weight;
+  record.fill() = -1;
+  record.fix_count() = static_cast<double>(heads);
+}
+
+/// scale * log2(e) as a Real that is neither 0 nor infinite, so that 0 and -inf keep their weights.
+template <class Real>
+KSUBSET_HD Real binary_scale(double scale) {
+  constexpr bool kFloat = sizeof(Real) == sizeof(float);
+  return static_cast<Real>(greater(lesser(scale * 1.4426950408889634, kFloat ? 3e38 : 1.7e308),
+                                   kFloat ? 2e-38 : 3e-308));
+}
+
+}  // namespace ksubset::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+
+#include "ksubset/core/arena.hpp"
+#include "ksubset/esp/detail/row_kernels.hpp"
+
+namespace ksubset::detail {
+
+/// One thread's copy of the row that it is working on, and the way in and out of it for any
+/// storage type and stride.
+template <class Real>
+class RowBuffer {
+ public:
+  const RowKernels<Real>& kernels;
+  const Index cols;
+  Real* const values;
+  /// Scratch for the kernels that list items.
+  std::uint64_t* const flags;
+  Index* const listed;
+
+  /// `rank` is the one that `threshold` is asked for.
+  RowBuffer(Arena& arena, const RowKernels<Real>& row_kernels, Index size, Index rank)
+      : kernels(row_kernels),
+        cols(size),
+        values(arena.take<Real>(round_up(size, kGroups))),
+        flags(arena.take<std::uint64_t>(size / 2 + 2)),
+        listed(arena.take<Index>(size)),
+        rank_(rank),
+        // With three groups for each item wanted, about a fifth more items than that pass.
+        groups_(round_up(lesser(3 * rank, size), kGroups)),
+        maxima_(arena.take<Real>(groups_)) {}
+
+  /// Reads a row into `to`, which is padded like `values`. False if it holds NaN or +inf.
+  bool load(const AnyInput& matrix, Index row, Real* to) const {
+    const Index offset = matrix.row_offset(row);
+    if (matrix.col_stride == 1) return kernels.load(matrix.address(offset), cols, to, maxima_);
+    for (Index col = 0; col < cols; ++col)
+      to[col] = matrix.load<Real>(offset + col * matrix.col_stride);
+    return kernels.reload(to, cols, to, maxima_);
+  }
+
+  /// After loading `values`: a score that at least `rank` items reach, and as a rule few more.
+  [[nodiscard]] Real threshold() const {
+    return kernels.threshold(values, cols, maxima_, groups_, rank_);
+  }
+
+  /// After loading `values`, which it shuffles: the rank-th largest of them.
+  [[nodiscard]] Real exact_threshold() const {
+    if (rank_ > cols) return static_cast<Real>(-kInf);
+    std::nth_element(values, values + rank_ - 1, values + cols, std::greater<>());
+    return values[rank_ - 1];
+  }
+
+  /// Writes the polynomials of the weights in `values`, which it may overwrite.
+  void emit(const ShortPolynomial<Real>& polynomial, const Real* tangent, const AnyOutput& matrix,
+            Index row) const {
+    const Index offset = matrix.row_offset(row);
+    if (matrix.col_stride == 1) {
+      return kernels.emit(values, tangent, cols, polynomial, matrix.address(offset));
+    }
+    kernels.emit_real(values, tangent, round_up(cols, kGroups), polynomial, values);
+    for (Index col = 0; col < cols; ++col)
+      matrix.store(offset + col * matrix.col_stride, values[col]);
+  }
+
+  /// A row of `matrix` as memory to prefetch, if there is such a row and it is contiguous.
+  template <class Void>
+  [[nodiscard]] Lookahead lookahead(const AnyView<Void>& matrix, Index row) const {
+    if (row >= matrix.rows || matrix.col_stride != 1) return {reinterpret_cast<char*>(values), 0};
+    return {static_cast<const char*>(matrix.address(matrix.row_offset(row))),
+            matrix.element_bytes()};
+  }
+
+ private:
+  Index rank_;
+  Index groups_;
+  Real* maxima_;
+};
+
+}  // namespace ksubset::detail

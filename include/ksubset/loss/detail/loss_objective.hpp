@@ -1,0 +1,221 @@
+#pragma once
+
+#include "ksubset/esp/detail/items.hpp"
+#include "ksubset/esp/detail/record.hpp"
+#include "ksubset/loss/options.hpp"
+
+namespace ksubset::detail {
+
+/// The hard loss has no polynomial, and two fixes: the label and the k-th rival.
+inline constexpr RecordShape kHardRecord{0, 2, false};
+
+/// The three losses of one row, and the order of precedence among their special cases.
+struct LossObjective {
+  LossOptions options;
+  VectorView<const Index> target;
+  Index classes = 0;
+  /// If given, receives each row's weighted loss or, with a tangent, its derivative along that.
+  AnyOutput per_row{};
+  /// If given, its one element stands in for options.tau.
+  AnyInput device_tau{};
+
+  [[nodiscard]] KSUBSET_HD Index lowest() const {
+    return options.kind == LossKind::smooth ? options.k - 1 : 0;
+  }
+  [[nodiscard]] KSUBSET_HD double tau() const {
+    return device_tau.given() ? device_tau.get(0) : options.tau;
+  }
+  [[nodiscard]] KSUBSET_HD double scale() const {
+    const double k = options.kind == LossKind::smooth ? static_cast<double>(options.k) : 1;
+    return lesser(1 / k / tau(), 1e308);
+  }
+
+  /// What a row adds to the divisor of the mean.
+  [[nodiscard]] KSUBSET_HD double row_weight(Index row) const {
+    const Index label = target[row];
+    if (label == options.ignore_index) return 0;
+    return options.weight.given() && label >= 0 && label < classes ? options.weight.get(label) : 1;
+  }
+
+  /// On the GPU nothing can be thrown, so a row with a bad label, weight or tau goes unread.
+  [[nodiscard]] KSUBSET_HD RowStart start(Index row) const {
+    const Index label = target[row];
+    const double weight = row_weight(row);
+    return {label != options.ignore_index && label >= 0 && label < classes && weight >= 0 &&
+                weight < kInf && tau() > 0 && tau() < kInf,
+            label};
+  }
+
+  template <class Team, class N>
+  KSUBSET_HD RowEnd<N> finish(const Team& team, const Batch& batch, Index row,
+                              const RowStart& start, const Ratios<N>& ratios, N* upstream) const {
+    Loss<N> loss = unread<N>(start);
+    if (ratios.degree >= 0) {
+      const double own = batch.scores.get(row, start.label);
+      // The label's weight over its value: 1, with the label's tangent.
+      const N own_weight = own > -kInf ? along_tangent<N>(1, batch, row, start.label) : N(1);
+      loss = options.kind == LossKind::smooth
+                 ? smooth(team, own, own_weight, ratios, upstream)
+                 : cross_entropy(team, own, own_weight, ratios, upstream);
+    }
+    return publish(team, row, loss, scale());
+  }
+
+  /// The hard loss, from the k-th rival; its score is -inf if there are fewer than k, and NaN if
+  /// the row is unread or holds NaN or +inf. Writes the record if the batch asks for gradients.
+  template <class N, class Team>
+  KSUBSET_HD RowEnd<N> finish_hard(const Team& team, const Batch& batch, Index row,
+                                   const RowStart& start, const Item& rival,
+                                   const Record<double>& record) const {
+    const double share = 1 / static_cast<double>(options.k);
+    Loss<N> loss = unread<N>(start);
+    if (rival.score < kInf) {
+      const double own = batch.scores.get(row, start.label);
+      const double value = rival.score > -kInf ? margin(rival.score, own) : 0;
+      loss = {Slope::zero, greater(value, 0.0)};
+      if (value > 0 && own > -kInf) {
+        const N lead = along_tangent<N>(0, batch, row, rival.index) -
+                       along_tangent<N>(0, batch, row, start.label);
+        loss = {Slope::regular, lead * share + N(value)};
+      }
+    }
+    const RowEnd<N> end = publish(team, row, loss, 1);
+    if (!batch.differentiates() || team.rank() != 0) return end;
+    record.set_constant(end.slope == Slope::undefined ? kNaN : 0, end.weight);
+    // The loss is linear where it is smooth, so its Hessian is 0.
+    if (end.slope == Slope::regular && !kIsDual<N>) {
+      record.set_fix(0, rival.index, share);
+      record.set_fix(1, start.label, -share);
+      record.fix_count() = 2;
+    }
+    return end;
+  }
+
+ private:
+  template <class N>
+  struct Loss {
+    Slope slope;
+    N value;
+    N label_slope = 0;
+  };
+
+  template <class N>
+  [[nodiscard]] KSUBSET_HD Loss<N> unread(const RowStart& start) const {
+    if (start.label == options.ignore_index) return {Slope::zero, 0};
+    return {Slope::undefined, number<N>(kNaN, kNaN)};
+  }
+
+  [[nodiscard]] KSUBSET_HD double margin(double rival, double own) const {
+    return options.alpha + (rival - own) / static_cast<double>(options.k);
+  }
+
+  template <class Team, class N>
+  KSUBSET_HD RowEnd<N> publish(const Team& team, Index row, const Loss<N>& loss,
+                               double tangent_scale) const {
+    const double weight = row_weight(row);
+    double value = weight * output_of(loss.value, tangent_scale);
+    // Weight 0 silences a masked label's +inf, but not a NaN.
+    if (weight == 0 && loss.slope != Slope::undefined) value = 0;
+    if (team.rank() == 0 && per_row.given()) per_row.set(row, 0, value);
+    return {loss.slope, value, weight, loss.label_slope};
+  }
+
+  template <class Team, class N>
+  KSUBSET_HD Loss<N> smooth(const Team& team, double own, N own_weight, const Ratios<N>& ratios,
+                            N* upstream) const {
+    const Index k = options.k;
+    if (ratios.degree < k) return {Slope::zero, 0};
+    if (own == -kInf) return {Slope::zero, kInf};
+    // u = gap / tau + log(ratio). The ratio is within a factor n of 1, so the sign of a large u is
+    // the gap's, and past 200 softplus(u) is u to the last bit.
+    const double gap = margin(ratios.level[k - 1], own);
+    const N ratio = ratios.ratio[k - 1] / own_weight;
+    const double temperature = tau();
+    N value = 0;
+    N chance = 1;
+    if (gap > 200 * temperature) {
+      value = log(ratio) * temperature + N(gap);
+    } else {
+      const N odds = ratio * exp(gap / temperature);
+      value = log1p(odds) * temperature;
+      chance = logistic(odds);
+    }
+    const N slope = chance * (1 / static_cast<double>(k));
+    if (team.rank() == 0) {
+      upstream[k - 1] = -slope;
+      upstream[k] = slope;
+    }
+    return {Slope::regular, value, -slope};
+  }
+
+  /// odds / (1 + odds), with a tangent that does not cancel at large odds.
+  template <class N>
+  KSUBSET_HD static N logistic(N odds) {
+    const double rest = 1 / (1 + value_of(odds));
+    return number<N>(value_of(odds) * rest, tangent_of(odds) * rest * rest);
+  }
+
+  /// With the label left out of e, pi_y^(j) = 1 / (1 + exp(d)), d = log(e_j / e_(j-1)) - x_y.
+  template <class N>
+  struct Rank {
+    N log_term;  // log(P_j * pi_y^(j))
+    N miss;      // 1 - pi_y^(j)
+  };
+
+  template <class N>
+  KSUBSET_HD Rank<N> rank(Index j, double own, N own_weight, const Ratios<N>& ratios) const {
+    const double prior = options.rank_weight.get(j - 1);
+    if (prior == 0) return {-kInf, 0};
+    // With fewer than j rivals the label is certain to be among the first j.
+    if (j > ratios.degree) return {log(prior), 0};
+    if (own == -kInf) return {-kInf, 0};
+    const double gap = (ratios.level[j - 1] - own) * scale();
+    const N ratio = ratios.ratio[j - 1] / own_weight;
+    if (gap > 200) return {N(log(prior) - lesser(gap, 1e308)) - log(ratio), 1};
+    const N odds = ratio * exp(gap);
+    return {N(log(prior)) - log1p(odds), logistic(odds)};
+  }
+
+  template <class Team, class N>
+  KSUBSET_HD Loss<N> cross_entropy(const Team& team, double own, N own_weight,
+                                   const Ratios<N>& ratios, N* upstream) const {
+    const Index k = options.k;
+    double peak = -kInf;
+    int bad = 0;
+    for (Index j = 1 + team.rank(); j <= k; j += team.size()) {
+      const double term = value_of(rank(j, own, own_weight, ratios).log_term);
+      if (!(term < kInf)) bad = 1;
+      peak = greater(term, peak);
+    }
+    if (team.max(bad) != 0) return {Slope::undefined, number<N>(kNaN, kNaN)};
+    peak = team.max(peak);
+    if (peak == -kInf) return {Slope::zero, kInf};
+
+    N total = 0;
+    N missed = 0;
+    for (Index j = 1 + team.rank(); j <= k; j += team.size()) {
+      const Rank<N> part = rank(j, own, own_weight, ratios);
+      const N term = exp(part.log_term - N(peak));
+      upstream[j] = term * part.miss;
+      total += term;
+      missed += upstream[j];
+    }
+    total = team_sum(team, total);
+    missed = team_sum(team, missed);
+    const N value = N(-peak) - log(total);
+    if (own == -kInf || ratios.degree == 0) return {Slope::zero, value};
+
+    // From slopes in log(e_j / e_(j-1)) to slopes in log e_j.
+    const N norm = N(scale()) / total;
+    team.sync();
+    if (team.rank() == 0) {
+      upstream[0] = 0;
+      for (Index j = 0; j <= k; ++j) {
+        upstream[j] = (j < k ? upstream[j] - upstream[j + 1] : upstream[j]) * norm;
+      }
+    }
+    return {Slope::regular, value, -(missed * norm)};
+  }
+};
+
+}  // namespace ksubset::detail
