@@ -1,0 +1,22 @@
+find_package(CLI11 2.1 REQUIRED)
+
+add_executable(ksubset_cli
+  cpu_backend.cpp
+  labels.cpp
+  loss_command.cpp
+  loss_report.cpp
+  main.cpp)
+set_target_properties(ksubset_cli PROPERTIES OUTPUT_NAME ksubset
+                                             RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(ksubset_cli PRIVATE KSUBSET_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ksubset_cli PRIVATE ksubset_io CLI11::CLI11)
+if(KSUBSET_HAS_CUDA)
+  target_sources(ksubset_cli PRIVATE cuda_backend.cpp)
+  target_compile_definitions(ksubset_cli PRIVATE KSUBSET_CLI_HAS_CUDA)
+  target_link_libraries(ksubset_cli PRIVATE ksubset::cuda)
+endif()
+ksubset_program_options(ksubset_cli)
+
+if(KSUBSET_INSTALL)
+  install(TARGETS ksubset_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+endif()

@@ -1,0 +1,121 @@
+#include "cli/labels.hpp"
+
+#include <cmath>
+
+#include "io/fields.hpp"
+
+namespace ksubset::cli {
+namespace {
+
+/// Labels are often saved as floats: 3.0, 3,0 or 3.000e+00.
+std::optional<double> number_in(const io::Cell& cell) {
+  if (cell.line == 0) return cell.number;
+  if (const auto value = io::parse_number(cell.field, false)) return value;
+  // "1,000" may as well be a thousand.
+  if (io::unwrap(cell.field).ends_with(",000")) return std::nullopt;
+  return io::parse_number(cell.field, true);
+}
+
+}  // namespace
+
+ClassLookup::ClassLookup(const io::MatrixInfo& scores, Index ignore_index)
+    : scores_(scores), ignore_index_(ignore_index) {
+  for (Index index = 0; index < std::ssize(scores.column_names); ++index) {
+    const std::string& name = scores.column_names[index];
+    if (name.empty()) continue;
+    const auto enter = [index](auto& map, const std::string& key) {
+      if (const auto [entry, is_new] = map.emplace(key, index); !is_new) entry->second = kAmbiguous;
+    };
+    const std::optional<Index> number = io::parse_integer(name);
+    enter(exact_, name);
+    enter(folded_, number ? io::concat(*number) : io::fold(name));  // So that 7 finds "007".
+    names_only_ = names_only_ || (number && *number != index);
+  }
+}
+
+std::optional<Index> ClassLookup::find_name(const std::string& text) const {
+  if (const auto found = exact_.find(text); found != exact_.end()) return found->second;
+  if (const auto found = folded_.find(io::fold(text)); found != folded_.end()) return found->second;
+  return std::nullopt;
+}
+
+bool ClassLookup::could_be_label(const std::string& text) const {
+  return io::parse_number(text, false) || find_name(text);
+}
+
+Index ClassLookup::resolve(const io::Cell& cell, const std::string& file, Index row) const {
+  const std::optional<double> number = number_in(cell);
+  const double value = number.value_or(0.5);
+  const bool is_whole = std::abs(value) <= 0x1p53 && value == std::trunc(value);
+  const Index whole = is_whole ? static_cast<Index>(value) : 0;
+  if (is_whole && whole == ignore_index_) return whole;
+  if (is_whole && !names_only_ && whole >= 0 && whole < scores_.cols) return whole;
+
+  const std::string text = cell.line == 0 ? io::shortest(value) : io::field_text(cell.field);
+  std::optional<Index> named = find_name(text);
+  if (!named && is_whole) named = find_name(io::concat(whole));
+  if (named && *named != kAmbiguous) return *named;
+
+  const std::string where =
+      cell.line == 0 ? io::concat(file, ": element ", row) : io::at_line(file, cell.line);
+  if (text.empty()) io::fail(where, "the label is empty; ", ignore_index_, " leaves a row out");
+  if (named) io::fail(where, "label ", io::quote(text), " names several classes; give an index");
+  if (is_whole && !names_only_) {
+    io::fail(where, "label ", whole, " is out of range: the ", scores_.cols,
+             " classes run from 0 to ", scores_.cols - 1, ", and ", ignore_index_,
+             " leaves a row out");
+  }
+  if (number && !names_only_) io::fail(where, "label ", text, " is not a class index");
+  if (scores_.column_names.empty()) {
+    io::fail(where, "label ", io::quote(text), " is not a class index, and ", scores_.name,
+             " has no header of class names");
+  }
+  io::fail(where, "label ", io::quote(text), " is none of the classes ",
+           io::quote_list(scores_.column_names));
+}
+
+LabelStream::LabelStream(io::ColumnReader& column, const ClassLookup& classes,
+                         const io::MatrixInfo& scores)
+    : column_(column), classes_(classes), scores_(scores) {
+  if (column.size() >= 0 && scores.rows >= 0 && column.size() != scores.rows) {
+    mismatch(column.size(), io::counted(scores.rows, "row"));
+  }
+}
+
+void LabelStream::read(std::span<Index> target) {
+  for (Index filled = 0; filled < std::ssize(target);) {
+    const std::span<const io::Cell> cells = column_.read(std::ssize(target) - filled);
+    if (cells.empty()) {
+      mismatch(done_, scores_.rows >= 0 ? io::counted(scores_.rows, "row") : "more rows");
+    }
+    if (done_ == 0) first_line_ = cells[0].line;
+    for (const io::Cell& cell : cells) {
+      target[filled++] = classes_.resolve(cell, column_.name(), done_++);
+    }
+  }
+}
+
+void LabelStream::finish() {
+  Index labels = done_;
+  // Counting is bounded, since a pipe need never end.
+  constexpr Index kMostExtra = Index{1} << 20;
+  while (const Index more = std::ssize(column_.read(4096))) {
+    labels += more;
+    if (labels - done_ > kMostExtra) {
+      io::fail(column_.name(), "has far more labels than the ", io::counted(done_, "row"), " of ",
+               scores_.name);
+    }
+  }
+  if (labels != done_) mismatch(labels, io::counted(done_, "row"));
+}
+
+void LabelStream::mismatch(Index labels, const std::string& rows) const {
+  std::string advice;
+  if (first_line_ > 0) {
+    advice = io::concat(" (labels were read from line ", first_line_, " on; see --labels-header)");
+  }
+  io::fail(column_.name(), "has ", io::counted(labels, "label"), ", but ", scores_.name, " has ",
+           rows, " of ", io::counted(scores_.cols, "score"), advice);
+}
+
+}  // namespace ksubset::cli

@@ -1,0 +1,240 @@
+#include "cli/loss_command.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/backend.hpp"
+#include "cli/console.hpp"
+#include "cli/labels.hpp"
+#include "cli/loss_report.hpp"
+#include "io/limits.hpp"
+#include "io/npy.hpp"
+#include "io/open.hpp"
+#include "io/tasks.hpp"
+
+namespace ksubset::cli {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void misuse(const Parts&... parts) {
+  throw std::invalid_argument(io::concat(parts...));
+}
+
+void check_values(const LossOptions& loss) {
+  if (loss.k < 1) misuse("-k is ", loss.k, ", but must be at least 1");
+  if (!(loss.tau > 0 && std::isfinite(loss.tau))) {
+    misuse("--tau is ", io::shortest(loss.tau), ", but must be finite and above 0");
+  }
+  if (!(loss.alpha >= 0 && std::isfinite(loss.alpha))) {
+    misuse("--alpha is ", io::shortest(loss.alpha), ", but must be finite and at least 0");
+  }
+}
+
+void check_paths(const LossArguments& arguments) {
+  if (arguments.labels.empty() == arguments.reading.side_column.empty()) {
+    misuse("give the labels with either --labels FILE or --label-column NAME");
+  }
+  if (arguments.scores == "-" && arguments.labels == "-") {
+    misuse("the scores and the labels cannot both come from standard input");
+  }
+  int printed = arguments.json ? 1 : 0;
+  for (const std::string& output : {arguments.grad, arguments.per_row}) {
+    if (output.empty()) continue;
+    for (const std::string& input : {arguments.scores, arguments.labels}) {
+      if (!input.empty() && io::would_overwrite(output, input)) {
+        misuse("writing ", io::printable(output), " would overwrite an input");
+      }
+    }
+    if (io::is_standard_output(output) && ++printed > 1) {
+      misuse("only one of --json, --grad and --per-row can go to standard output");
+    }
+    if (io::has_extension(output, ".safetensors") || io::has_extension(output, ".npz") ||
+        io::has_extension(output, ".json")) {
+      misuse(io::printable(output), ": --grad writes .npy, and --per-row .npy, CSV or TSV");
+    }
+  }
+  if (io::has_extension(arguments.grad, ".csv") || io::has_extension(arguments.grad, ".tsv")) {
+    misuse(io::printable(arguments.grad), ": --grad writes .npy");
+  }
+  if (!arguments.grad.empty() && !arguments.per_row.empty() &&
+      io::would_overwrite(arguments.grad, arguments.per_row)) {
+    misuse("--grad and --per-row name the same file");
+  }
+}
+
+int usable_cores() {
+#ifdef CPU_COUNT
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+std::unique_ptr<Backend> make_backend(const LossArguments& arguments, Executor& executor) {
+  LossOptions options = arguments.loss;
+  options.reduction = Reduction::none;
+  if (arguments.device == Device::cpu) return make_cpu_backend(options, executor);
+#ifdef KSUBSET_CLI_HAS_CUDA
+  return make_cuda_backend(options, executor);
+#else
+  throw std::runtime_error("--device cuda: this ksubset was built without CUDA");
+#endif
+}
+
+/// Writes the gradient of the mean, whose divisor is known only at the end. Rows are divided by
+/// the best guess as they pass, and the file is gone over again only if that was wrong.
+template <class T>
+class GradientWriter {
+ public:
+  GradientWriter(io::OutputFile& file, const io::MatrixInfo& scores, Index expected_rows)
+      : writer_(file, scores.row_shape), divisor_(std::max<Index>(expected_rows, 1)) {}
+
+  void append(std::span<T> gradient, Executor& executor) {
+    const double factor = 1 / static_cast<double>(divisor_);
+    io::for_ranges(&executor, std::ssize(gradient), 1 << 16, [&](Index begin, Index end) {
+      for (T& value : gradient.subspan(begin, end - begin)) value = static_cast<T>(value * factor);
+    });
+    writer_.append(gradient);
+  }
+
+  void finish(Index counted_rows) {
+    if (counted_rows != divisor_ && counted_rows > 0) {
+      writer_.scale(static_cast<double>(divisor_) / static_cast<double>(counted_rows));
+    }
+    writer_.finish();
+  }
+
+ private:
+  io::NpyWriter<T> writer_;
+  Index divisor_;
+};
+
+struct LossJob {
+  const LossArguments& arguments;
+  Executor& executor;
+  Backend& backend;
+  io::MatrixReader& scores;
+  LabelStream labels;
+  /// -1 if neither file says.
+  Index expected_rows;
+  io::OutputFile* grad_file;
+  io::OutputFile* per_row_file;
+
+  /// Each thread gets a row, however long, as far as that keeps memory bounded.
+  [[nodiscard]] Index block_rows(Index row_bytes) const {
+    constexpr Index kMostBytes = 256 * io::kMiB;
+    constexpr Index kBytesBesideRow = 64;
+    const Index bytes = row_bytes + kBytesBesideRow;
+    const Index wanted = std::max<Index>(backend.block_bytes() / bytes, executor.threads());
+    return std::max<Index>(1, std::min(wanted, kMostBytes / bytes));
+  }
+
+  template <class T>
+  LossSummary run() {
+    const io::MatrixInfo& info = scores.info();
+    LossSummary summary(arguments.loss, info.cols);
+    std::unique_ptr<GradientWriter<T>> grad;
+    std::unique_ptr<PerRowWriter> per_row;
+    if (grad_file) grad = std::make_unique<GradientWriter<T>>(*grad_file, info, expected_rows);
+    if (per_row_file) {
+      per_row = std::make_unique<PerRowWriter>(*per_row_file, arguments.per_row, info.column_names);
+    }
+
+    std::vector<Index> target;
+    std::vector<Index> rank;
+    std::vector<double> loss;
+    std::vector<T> gradient;
+    Progress progress;
+    const Index most = block_rows(info.cols * Index{sizeof(T)});
+    for (;;) {
+      const auto block = std::get<MatrixView<const T>>(scores.read(most));
+      if (block.rows == 0) break;
+      target.resize(block.rows);
+      rank.resize(block.rows);
+      loss.resize(block.rows);
+      if (grad) gradient.resize(block.rows * block.cols);
+      labels.read(target);
+      backend.run(LossBlock<T>{
+          block, target, loss, rank,
+          grad ? MatrixView(gradient.data(), block.rows, block.cols) : MatrixView<T>()});
+      summary.add(loss, rank);
+      if (grad) grad->append(gradient, executor);
+      if (per_row) per_row->append(target, loss, rank);
+      progress.update(summary.rows(), scores.progress());
+    }
+    labels.finish();
+    if (grad) grad->finish(summary.counted_rows());
+    if (per_row) per_row->finish();
+    return summary;
+  }
+};
+
+}  // namespace
+
+void run_loss(const LossArguments& arguments) {
+  check_values(arguments.loss);
+  check_paths(arguments);
+  std::unique_ptr<ThreadPool> pool;
+  std::unique_ptr<Backend> backend;
+  {
+    const io::SignalBlock block;
+    pool = std::make_unique<ThreadPool>(arguments.threads > 0 ? arguments.threads : usable_cores());
+    backend = make_backend(arguments, *pool);
+  }
+
+  // Outputs come first, so that a wrong path is refused before a long pipe is read.
+  std::vector<io::OutputFile*> outputs;
+  const auto create = [&](const std::string& path) {
+    auto file = path.empty() ? nullptr : std::make_unique<io::OutputFile>(path);
+    if (file) outputs.push_back(file.get());
+    return file;
+  };
+  const auto grad = create(arguments.grad);
+  const auto per_row = create(arguments.per_row);
+
+  const io::Notify note = [](const std::string& message) { tell("note", message); };
+  io::MatrixOptions reading = arguments.reading;
+  reading.executor = pool.get();
+  reading.notify = note;
+  const auto scores = io::open_matrix(arguments.scores, reading);
+  const io::MatrixInfo& info = scores->info();
+  if (arguments.loss.k > info.cols) {
+    io::fail(info.name, "k is ", arguments.loss.k, ", but there ", info.cols == 1 ? "is" : "are",
+             " only ", info.cols, info.cols == 1 ? " class" : " classes", "; set a smaller -k");
+  }
+
+  const ClassLookup classes(info, arguments.loss.ignore_index);
+  std::unique_ptr<io::ColumnReader> label_file;
+  if (!arguments.labels.empty()) {
+    label_file = io::open_column(
+        arguments.labels,
+        {.name = arguments.labels_name,
+         .name_option = "--labels-name",
+         .usual_names = {"label", "labels", "target", "targets", "class", "y", "y_true"},
+         .is_value = [&](const std::string& text) { return classes.could_be_label(text); },
+         .header = arguments.labels_header,
+         .notify = note});
+  }
+  io::ColumnReader& labels = label_file ? *label_file : *scores->side_column();
+
+  LossJob job{arguments,
+              *pool,
+              *backend,
+              *scores,
+              LabelStream(labels, classes, info),
+              std::max(info.rows, labels.size()),
+              grad.get(),
+              per_row.get()};
+  const LossSummary summary = info.is_double ? job.run<double>() : job.run<float>();
+  if (const std::string warning = summary.warning(); !warning.empty()) note(warning);
+
+  // The summary goes first: if it cannot be written, the command fails and must leave no files.
+  const bool taken =
+      io::is_standard_output(arguments.grad) || io::is_standard_output(arguments.per_row);
+  print(arguments.json ? summary.json() : summary.text(), taken ? stderr : stdout);
+  io::OutputFile::commit(outputs);
+}
+
+}  // namespace ksubset::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "io/reader.hpp"
+#include "ksubset/loss/options.hpp"
+
+namespace ksubset::cli {
+
+enum class Device : std::uint8_t { cpu, cuda };
+
+struct LossArguments {
+  std::string scores;
+  /// Its side column is --label-column.
+  io::MatrixOptions reading;
+  std::string labels;
+  std::string labels_name;
+  io::Choice labels_header = io::Choice::detect;
+
+  LossOptions loss;
+  Device device = Device::cpu;
+  /// 0 is every core that the process may use.
+  int threads = 0;
+
+  std::string grad;
+  std::string per_row;
+  bool json = false;
+};
+
+/// `ksubset loss`. Throws std::invalid_argument for arguments that do not go together.
+void run_loss(const LossArguments& arguments);
+
+}  // namespace ksubset::cli

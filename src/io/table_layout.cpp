@@ -1,0 +1,303 @@
+#include "io/table_layout.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "io/fields.hpp"
+
+namespace ksubset::io {
+namespace {
+
+enum class Kind : std::uint8_t { empty, integer, fraction, missing, text };
+
+Kind kind_of(std::string_view field) {
+  if (unwrap(field).empty()) return Kind::empty;
+  if (parse_integer(field)) return Kind::integer;
+  if (is_number(field)) return Kind::fraction;
+  return is_missing(field) ? Kind::missing : Kind::text;
+}
+
+/// Names of columns that stand beside scores. As classes have such names too ("id" is Indonesian),
+/// they count only above whole numbers.
+bool is_bookkeeping_name(std::string_view name) {
+  constexpr std::array<std::string_view, 21> kNames = {
+      "#",     "id",     "idx",    "index",  "row",        "no",     "no.",
+      "nr",    "sample", "image",  "fold",   "label",      "labels", "target",
+      "class", "y",      "y_true", "y_pred", "prediction", "pred",   "predicted"};
+  const std::string key = fold(name);
+  return std::find(kNames.begin(), kNames.end(), key) != kNames.end() || key.ends_with("_id") ||
+         key.ends_with(" id") || key.ends_with("_label") || key.starts_with("unnamed: ");
+}
+
+struct Line {
+  Index number = 0;
+  /// It is split all the same, since numpy.savetxt writes its header as a comment.
+  bool is_comment = false;
+  std::vector<std::string_view> fields;
+  std::vector<Kind> kinds;
+
+  [[nodiscard]] Index size() const { return std::ssize(fields); }
+  [[nodiscard]] Kind kind(Index column) const {
+    return column < size() ? kinds[column] : Kind::empty;
+  }
+  [[nodiscard]] Index count(Kind wanted) const {
+    return std::count(kinds.begin(), kinds.end(), wanted);
+  }
+  [[nodiscard]] Index numbers() const { return count(Kind::integer) + count(Kind::fraction); }
+  /// Without the empty fields at its end.
+  [[nodiscard]] Index width() const {
+    Index columns = size();
+    while (columns > 0 && kinds[columns - 1] == Kind::empty) --columns;
+    return columns;
+  }
+};
+
+class Detector {
+ public:
+  Detector(const std::string& file, std::span<const Record> sample, const MatrixOptions& options)
+      : file_(file), options_(options) {
+    layout_.delimiter = options.delimiter != '\0' ? options.delimiter : detect_delimiter(sample);
+    for (Record record : sample) {
+      Line& line = lines_.emplace_back();
+      line.is_comment = record.text.starts_with("# ");
+      if (line.is_comment) record.text.remove_prefix(2);
+      line.number = record.line;
+      line.fields = split(file, record, layout_.delimiter);
+      for (const std::string_view field : line.fields) line.kinds.push_back(kind_of(field));
+    }
+  }
+
+  TableLayout detect() && {
+    find_header();
+    assign_roles();
+    choose_decimal_mark();
+    return std::move(layout_);
+  }
+
+ private:
+  [[nodiscard]] std::span<const Line> rows() const {
+    return std::span(lines_).subspan(layout_.first_row);
+  }
+
+  [[nodiscard]] Index count_in_column(Index column, Kind kind) const {
+    return std::count_if(rows().begin(), rows().end(),
+                         [&](const Line& row) { return row.kind(column) == kind; });
+  }
+
+  [[nodiscard]] bool has_fractions_from(Index line) const {
+    return std::any_of(lines_.begin() + line, lines_.end(),
+                       [](const Line& row) { return row.count(Kind::fraction) > 0; });
+  }
+
+  /// Whether the first column runs 0, 1, 2... or 1, 2, 3...
+  [[nodiscard]] bool first_column_counts() const {
+    Index expected = parse_integer(rows()[0].fields[0]) == 0 ? 0 : 1;
+    return std::all_of(rows().begin(), rows().end(),
+                       [&](const Line& row) { return parse_integer(row.fields[0]) == expected++; });
+  }
+
+  /// A row is mostly numbers, or has its numbers where the last line has them. A damaged row has
+  /// to pass, so that it is reported rather than skipped as a title.
+  [[nodiscard]] bool looks_like_row(Index index) const {
+    const Line& line = lines_[index];
+    const Line& last = lines_.back();
+    if (line.is_comment) return false;
+    if (line.numbers() + line.count(Kind::missing) > line.count(Kind::text)) return true;
+    return line.numbers() > 0 && line.width() == last.width() &&
+           line.count(Kind::text) <= last.count(Kind::text);
+  }
+
+  /// Whether a line runs 0, 1, 2..., as pandas names columns, perhaps between other names.
+  [[nodiscard]] static bool numbers_the_columns(const Line& line) {
+    if (line.numbers() < 2 || line.count(Kind::fraction) + line.count(Kind::missing) > 0)
+      return false;
+    Index expected = 0;
+    for (const std::string_view field : line.fields) {
+      const std::optional<Index> value = parse_integer(field);
+      // Counting from 1 is also how small examples go, so it takes an unnamed index as well.
+      if (value == 1 && expected == 0 && line.kind(0) == Kind::empty) ++expected;
+      if (value && *value != expected++) return false;
+    }
+    return true;
+  }
+
+  /// The line that names the side column, or -1.
+  [[nodiscard]] Index line_with_side_name() const {
+    const std::string wanted = fold(to_utf8(trim(options_.side_column)));
+    if (wanted.empty() || is_number(wanted)) return -1;
+    for (Index i = 0; i < std::ssize(lines_); ++i) {
+      const Line& line = lines_[i];
+      if (line.width() + 1 < lines_[std::min(i + 1, std::ssize(lines_) - 1)].width()) continue;
+      for (const std::string_view field : line.fields) {
+        if (fold(field_text(field)) == wanted) return i;
+      }
+    }
+    return -1;
+  }
+
+  void find_header() {
+    const Index count = std::ssize(lines_);
+    const Index named = options_.header == Choice::no ? -1 : line_with_side_name();
+    if (named >= 0) return take_header(named);
+
+    Index first = 0;
+    while (first < count && !looks_like_row(first)) ++first;
+    if (first == count) {
+      fail(at_line(file_, lines_.back().number),
+           "found no row of numbers up to here; this line has ",
+           counted(lines_.back().size(), "field"), ", starting with ",
+           quote(field_text(lines_.back().fields[0])));
+    }
+    layout_.first_row = first;
+    if (options_.header == Choice::no) return;
+    if (first > 0 && fits_as_header(lines_[first - 1])) return take_header(first - 1);
+    if (options_.header == Choice::yes) return take_header(first);
+
+    const Line& line = lines_[first];
+    if (first + 1 == count || !numbers_the_columns(line)) return;
+    const std::string where = at_line(file_, line.number);
+    if (line.kind(0) == Kind::empty || line.count(Kind::text) > lines_.back().count(Kind::text)) {
+      take_header(first);
+    } else if (has_fractions_from(first + 1)) {
+      options_.notify(where + ": taken for a header; if it is a row, give --header no");
+      take_header(first);
+    } else {
+      options_.notify(where + ": taken for a row; if it is a header, give --header yes");
+    }
+  }
+
+  /// R leaves the name of its row names out, so that its header is one field short.
+  [[nodiscard]] bool lacks_index_name(const Line& header) const {
+    return header.size() + 1 == rows()[0].size() && header.kind(0) != Kind::empty &&
+           rows()[0].width() == rows()[0].size() &&
+           (first_column_counts() || count_in_column(0, Kind::text) == std::ssize(rows()));
+  }
+
+  /// A title that a spreadsheet has padded with separators has the fields, but not the names.
+  [[nodiscard]] bool fits_as_header(const Line& line) const {
+    const Index width = rows()[0].width();
+    return line.width() == width || lacks_index_name(line) ||
+           (line.size() == rows()[0].size() && line.width() > 1) ||
+           (line.width() > 2 && 2 * line.width() > width);
+  }
+
+  void take_header(Index index) {
+    const Line& header = lines_[index];
+    if (index + 1 == std::ssize(lines_)) {
+      fail(at_line(file_, header.number), "has a header, but no rows");
+    }
+    layout_.first_row = index + 1;
+    layout_.model_line = header.number;
+    if (lacks_index_name(header)) layout_.names.emplace_back();
+    for (const std::string_view field : header.fields) layout_.names.push_back(field_text(field));
+  }
+
+  [[nodiscard]] Role guess_role(Index column, bool any_fractions, std::string& reason) const {
+    const bool has_header = !layout_.names.empty();
+    const std::string name = has_header ? layout_.names[column] : "";
+    const Index height = std::ssize(rows());
+    const Index empty = count_in_column(column, Kind::empty);
+    const Index integers = count_in_column(column, Kind::integer);
+    const Index numbers = integers + count_in_column(column, Kind::fraction);
+
+    const bool at_edge = column == 0 || column >= rows()[0].width();
+    if (name.empty() && empty == height && (has_header || at_edge)) return Role::blank;
+    if (has_header && column == 0 && name.empty()) return Role::skipped;
+    // In a lone row, or with no name above it, text may as well be a damaged number.
+    if (numbers == 0 && count_in_column(column, Kind::text) > 0 &&
+        (column == 0 || (has_header && height > 1))) {
+      reason = "holds text";
+    } else if (integers == height && (column == 0 || any_fractions) && is_bookkeeping_name(name)) {
+      reason = "holds whole numbers under such a name";
+    } else if (column == 0 && height > 2 && any_fractions && first_column_counts()) {
+      reason = "counts the rows";
+    }
+    return reason.empty() ? Role::number : Role::skipped;
+  }
+
+  void assign_roles() {
+    const bool has_header = !layout_.names.empty();
+    if (!has_header) layout_.model_line = rows()[0].number;
+    const std::string where = at_line(file_, layout_.model_line);
+    const Index columns = has_header ? std::ssize(layout_.names) : rows()[0].size();
+
+    std::vector<bool> settled(columns);
+    layout_.roles.resize(columns);
+    const auto settle = [&](const std::string& name, Role role) {
+      const Index column = find_column(where, layout_.names, columns, name);
+      layout_.roles[column] = role;
+      settled[column] = true;
+    };
+    for (const std::string& name : options_.keep_columns) settle(name, Role::number);
+    for (const std::string& name : options_.skip_columns) settle(name, Role::skipped);
+    if (!options_.side_column.empty()) settle(options_.side_column, Role::side);
+
+    const bool any_fractions = has_fractions_from(layout_.first_row);
+    Index notes = 0;
+    for (Index column = 0; column < columns; ++column) {
+      if (settled[column]) continue;
+      std::string reason;
+      layout_.roles[column] = guess_role(column, any_fractions, reason);
+      if (reason.empty() || ++notes > 10) continue;
+      options_.notify(concat(file_, ": left out ", describe_column(layout_, column), ", which ",
+                             reason, "; --keep-column overrides that"));
+    }
+    if (std::count(layout_.roles.begin(), layout_.roles.end(), Role::number) == 0) {
+      fail(where, "has no column of numbers");
+    }
+  }
+
+  /// "1,234" and "-12,345", but not "0,123".
+  static bool could_group_thousands(std::string_view text) {
+    if (text.starts_with('-')) text.remove_prefix(1);
+    const std::size_t comma = text.find(',');
+    return comma >= 1 && comma <= 3 && text.size() == comma + 4 && text[0] != '0';
+  }
+
+  void choose_decimal_mark() {
+    layout_.decimal_comma = options_.decimal_comma == Choice::yes;
+    if (options_.decimal_comma != Choice::detect) return;
+    Index points = 0;
+    Index commas = 0;
+    Index doubtful = 0;
+    std::string example;
+    for (const Line& row : rows()) {
+      for (Index column = 0; column < std::min(row.size(), std::ssize(layout_.roles)); ++column) {
+        if (layout_.roles[column] != Role::number || row.kind(column) != Kind::fraction) continue;
+        const std::string_view text = unwrap(row.fields[column]);
+        if (text.find('.') != std::string_view::npos) ++points;
+        if (text.find(',') == std::string_view::npos) continue;
+        ++commas;
+        if (could_group_thousands(text) && doubtful++ == 0) {
+          example = concat(at_line(file_, row.number), ": ", quote(text));
+        }
+      }
+    }
+    layout_.decimal_comma = commas > points;
+    // Semicolons are themselves the sign of a decimal comma.
+    if (layout_.decimal_comma && doubtful == commas && layout_.delimiter != ';') {
+      throw FileError(example +
+                      " may have a decimal comma or a thousands separator; give "
+                      "--decimal comma, or save the file without separators");
+    }
+  }
+
+  const std::string& file_;
+  const MatrixOptions& options_;
+  std::vector<Line> lines_;
+  TableLayout layout_;
+};
+
+}  // namespace
+
+TableLayout detect_layout(const std::string& file, std::span<const Record> sample,
+                          const MatrixOptions& options) {
+  return Detector(file, sample, options).detect();
+}
+
+std::string describe_column(const TableLayout& layout, Index column) {
+  const bool named = column < std::ssize(layout.names) && !layout.names[column].empty();
+  return concat("column ", column + 1, named ? concat(" (", quote(layout.names[column]), ')') : "");
+}
+
+}  // namespace ksubset::io
