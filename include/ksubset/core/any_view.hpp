@@ -18,6 +18,15 @@ inline constexpr ScalarType kScalarType =
     : std::is_same_v<std::remove_const_t<T>, Float16> ? ScalarType::float16
                                                       : ScalarType::bfloat16;
 
+/// Calls `use` with a zero of the type that `type` names.
+template <class Use>
+auto with_scalar(ScalarType type, Use use) {
+  if (type == ScalarType::float32) return use(0.0F);
+  if (type == ScalarType::float64) return use(0.0);
+  if (type == ScalarType::float16) return use(Float16{});
+  return use(BFloat16{});
+}
+
 /// A view of any Scalar, whose type is kept as a value. `Void` is `void` or `const void`.
 template <class Void>
 struct AnyView : Layout {

@@ -69,7 +69,7 @@ class Chain {
   KSUBSET_HD RowEnd<N> solve(const Team& team, const Batch& batch, const Objective& objective,
                              Index row, const RowStart& start, const Split& split, int heads,
                              const Record<double>& record) const {
-    const double scale = objective.scale();
+    const double scale = objective.temperature.scale();
     Ratios<N> ratios{level_, ratio_, -1};
     if (heads >= 0) {
       ratios.degree = split.shift > -kInf ? k_ : lesser(k_, heads);

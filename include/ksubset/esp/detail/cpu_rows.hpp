@@ -23,7 +23,7 @@ class TunedWorker {
         objective_(objective),
         factor_(factor),
         shape_(RecordShape::of(batch.scores.cols, batch.k, kIsDual<N>)),
-        scale_(binary_scale<Real>(objective.scale())),
+        scale_(binary_scale<Real>(objective.temperature.scale())),
         // One more than 2k - 1, since the label may be among them.
         buffer_(arena, kernels, batch.scores.cols, 2 * batch.k),
         near_(arena, batch.scores.cols, batch.k),

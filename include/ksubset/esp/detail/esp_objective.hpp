@@ -12,9 +12,9 @@ struct EspObjective {
   AnyOutput values{};
   /// Ones, if not given.
   AnyInput upstream{};
+  Temperature temperature{};
 
   [[nodiscard]] KSUBSET_HD Index lowest() const { return greater<Index>(first, 0); }
-  KSUBSET_HD static double scale() { return 1; }
   KSUBSET_HD static RowStart start(Index /*row*/) { return {}; }
 
   template <class Team, class N>

@@ -60,18 +60,6 @@ void write_fixes(const Record<Double>& record, double factor, const AnyOutput& g
   });
 }
 
-template <class Real, class Double>
-ShortPolynomial<Real> short_polynomial(const Record<Double>& record, double factor) {
-  ShortPolynomial<Real> polynomial{record.shape.terms, {}, {}};
-  for (Index m = 0; m < lesser<Index>(record.shape.terms, kShortTerms); ++m) {
-    polynomial.plain[m] = static_cast<Real>(factor * record.coefficients()[m]);
-    if (record.shape.second_order) {
-      polynomial.tangent[m] = static_cast<Real>(factor * record.coefficients(1)[m]);
-    }
-  }
-  return polynomial;
-}
-
 /// Writes a record's polynomial for every item, from the u in `buffer` and in `near`.
 template <class Real, class Double>
 void write_polynomial(const Record<Double>& record, double factor, const RowBuffer<Real>& buffer,

@@ -11,7 +11,7 @@
 // dF / d log e_j, and the solver carries that back to the scores. An objective has:
 //
 //   Index lowest() const          dF / d log e_j is 0 below this degree
-//   double scale() const          x = scale * score
+//   Temperature temperature       x = temperature.scale() * score
 //   RowStart start(row) const
 //   RowEnd<N> finish(team, batch, row, start, ratios, upstream) const
 //                                 writes F out, and upstream[j] = scale * dF / d log e_j
@@ -52,6 +52,18 @@ struct RowFactor {
     const double factor = upstream.given() ? upstream.get(upstream.rows == 1 ? 0 : row) : 1;
     return normalizer != nullptr ? factor * *normalizer : factor;
   }
+};
+
+struct Temperature {
+  double host_tau = 1;
+  double numerator = 1;
+  /// If given, its one element stands in for host_tau.
+  AnyInput device_tau{};
+
+  [[nodiscard]] KSUBSET_HD double tau() const {
+    return device_tau.given() ? device_tau.get(0) : host_tau;
+  }
+  [[nodiscard]] KSUBSET_HD double scale() const { return lesser(numerator / tau(), 1e308); }
 };
 
 struct RowStart {

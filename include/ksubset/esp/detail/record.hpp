@@ -83,17 +83,6 @@ struct Record {
       }
     }
   }
-
-  /// The polynomials in full, at `u`.
-  [[nodiscard]] KSUBSET_HD double at(double u, double tangent) const {
-    double sum = 0;
-    for (Index m = shape.terms; m-- > 0;) {
-      sum += coefficients()[m];
-      if (shape.second_order) sum += coefficients(1)[m] * tangent;
-      sum *= u;
-    }
-    return sum;
-  }
 };
 
 /// Fills in the record of a row whose gradient is 0 or NaN throughout.
@@ -132,6 +121,29 @@ KSUBSET_HD void finish_record(const Team& team, const Record<double>& record, do
   record.weight() = end.weight;
   record.fill() = -1;
   record.fix_count() = static_cast<double>(heads);
+}
+
+/// The first terms of a record's polynomials, times the row's factor, and 0 past `terms`.
+template <class Real>
+struct ShortPolynomial {
+  Index terms;
+  Real plain[kShortTerms];
+  Real tangent[kShortTerms];
+};
+
+template <class Real, class Double>
+KSUBSET_HD ShortPolynomial<Real> short_polynomial(const Record<Double>& record, double factor) {
+  ShortPolynomial<Real> polynomial;
+  polynomial.terms = record.shape.terms;
+  KSUBSET_UNROLL
+  for (int m = 0; m < kShortTerms; ++m) {
+    const bool held = m < record.shape.terms;
+    polynomial.plain[m] = held ? static_cast<Real>(factor * record.coefficients()[m]) : 0;
+    polynomial.tangent[m] = held && record.shape.second_order
+                                ? static_cast<Real>(factor * record.coefficients(1)[m])
+                                : 0;
+  }
+  return polynomial;
 }
 
 /// scale * log2(e) as a Real that is neither 0 nor infinite, so that 0 and -inf keep their weights.

@@ -39,14 +39,6 @@ struct SplitArguments {
   Lookahead ahead;
 };
 
-/// The first terms of a Record's polynomials, times the row's factor, and 0 past `terms`.
-template <class Real>
-struct ShortPolynomial {
-  Index terms;
-  Real plain[kShortTerms];
-  Real tangent[kShortTerms];
-};
-
 /// One instruction set's passes, for one storage type. The two .inc files say what each does.
 template <class Real>
 struct RowKernels {

@@ -38,7 +38,7 @@ class Tree {
   KSUBSET_HD RowEnd<N> solve(const Team& team, const Batch& batch, const Objective& objective,
                              Index row) {
     start_ = objective.start(row);
-    scale_ = objective.scale();
+    scale_ = objective.temperature.scale();
     Ratios<N> ratios{level_, ratio_, -1};
     if (start_.read && gather(team, batch, row)) {
       climb(team, batch, row);

@@ -60,6 +60,9 @@ struct LossCall {
     if (!(options.alpha >= 0 && options.alpha < kInf)) {
       fail(function, "alpha is ", options.alpha, ", but must be finite and at least 0");
     }
+    const Index share = options.kind == LossKind::smooth ? options.k : 1;
+    // A denormal tau would count as 0 in the tuned path, and the floor changes no result.
+    objective.temperature = {greater(options.tau, 1e-307), 1 / static_cast<double>(share)};
     if (options.weight.given()) check_shape(function, "weight", options.weight, scores.cols, 1);
     if (options.kind == LossKind::cross_entropy) {
       check_shape(function, "rank_weight", options.rank_weight, options.k, 1);

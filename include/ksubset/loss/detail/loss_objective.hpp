@@ -16,18 +16,10 @@ struct LossObjective {
   Index classes = 0;
   /// If given, receives each row's weighted loss or, with a tangent, its derivative along that.
   AnyOutput per_row{};
-  /// If given, its one element stands in for options.tau.
-  AnyInput device_tau{};
+  Temperature temperature{};
 
   [[nodiscard]] KSUBSET_HD Index lowest() const {
     return options.kind == LossKind::smooth ? options.k - 1 : 0;
-  }
-  [[nodiscard]] KSUBSET_HD double tau() const {
-    return device_tau.given() ? device_tau.get(0) : options.tau;
-  }
-  [[nodiscard]] KSUBSET_HD double scale() const {
-    const double k = options.kind == LossKind::smooth ? static_cast<double>(options.k) : 1;
-    return lesser(1 / k / tau(), 1e308);
   }
 
   /// What a row adds to the divisor of the mean.
@@ -41,8 +33,9 @@ struct LossObjective {
   [[nodiscard]] KSUBSET_HD RowStart start(Index row) const {
     const Index label = target[row];
     const double weight = row_weight(row);
+    const double tau = temperature.tau();
     return {label != options.ignore_index && label >= 0 && label < classes && weight >= 0 &&
-                weight < kInf && tau() > 0 && tau() < kInf,
+                weight < kInf && tau > 0 && tau < kInf,
             label};
   }
 
@@ -58,7 +51,7 @@ struct LossObjective {
                  ? smooth(team, own, own_weight, ratios, upstream)
                  : cross_entropy(team, own, own_weight, ratios, upstream);
     }
-    return publish(team, row, loss, scale());
+    return publish(team, row, loss, temperature.scale());
   }
 
   /// The hard loss, from the k-th rival; its score is -inf if there are fewer than k, and NaN if
@@ -130,14 +123,14 @@ struct LossObjective {
     // the gap's, and past 200 softplus(u) is u to the last bit.
     const double gap = margin(ratios.level[k - 1], own);
     const N ratio = ratios.ratio[k - 1] / own_weight;
-    const double temperature = tau();
+    const double tau = temperature.tau();
     N value = 0;
     N chance = 1;
-    if (gap > 200 * temperature) {
-      value = log(ratio) * temperature + N(gap);
+    if (gap > 200 * tau) {
+      value = log(ratio) * tau + N(gap);
     } else {
-      const N odds = ratio * exp(gap / temperature);
-      value = log1p(odds) * temperature;
+      const N odds = ratio * exp(gap / tau);
+      value = log1p(odds) * tau;
       chance = logistic(odds);
     }
     const N slope = chance * (1 / static_cast<double>(k));
@@ -169,7 +162,7 @@ struct LossObjective {
     // With fewer than j rivals the label is certain to be among the first j.
     if (j > ratios.degree) return {log(prior), 0};
     if (own == -kInf) return {-kInf, 0};
-    const double gap = (ratios.level[j - 1] - own) * scale();
+    const double gap = (ratios.level[j - 1] - own) * temperature.scale();
     const N ratio = ratios.ratio[j - 1] / own_weight;
     if (gap > 200) return {N(log(prior) - lesser(gap, 1e308)) - log(ratio), 1};
     const N odds = ratio * exp(gap);
@@ -206,7 +199,7 @@ struct LossObjective {
     if (own == -kInf || ratios.degree == 0) return {Slope::zero, value};
 
     // From slopes in log(e_j / e_(j-1)) to slopes in log e_j.
-    const N norm = N(scale()) / total;
+    const N norm = N(temperature.scale()) / total;
     team.sync();
     if (team.rank() == 0) {
       upstream[0] = 0;

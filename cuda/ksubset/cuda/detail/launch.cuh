@@ -1,0 +1,112 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "ksubset/cuda/detail/row_kernels.cuh"
+#include "ksubset/cuda/detail/stream_kernels.cuh"
+#include "ksubset/cuda/execution.hpp"
+
+// A call is at most four kernels: summarise the segments of long rows, solve each row, add up the
+// rows, and write the gradients. The scores are read twice and the gradients written once.
+
+namespace ksubset::gpu::detail {
+
+class Launcher {
+ public:
+  Launcher(const char* function, const Execution& execution)
+      : function_(function), execution_(execution) {}
+
+  /// Summarises and solves, and returns the plan. Points the batch at records if it needs them.
+  template <class Solver, class Objective>
+  Plan<Solver> solve(Batch& batch, const Objective& objective, RecordShape shape) const {
+    const Index rows = batch.scores.rows;
+    const bool own_records = batch.gradient.given() && batch.records == nullptr;
+    const Plan<Solver> plan(rows, batch.scores.cols, batch.k, most_lead(batch.scores),
+                            own_records ? shape.size() : 0, execution_.workspace);
+    check_workspace(plan.workspace_bytes);
+    if (own_records) batch.records = plan.records;
+    const Segments& segments = plan.geometry.segments;
+    if (segments.count > 0)
+      summarise(batch, objective.temperature, segments, Solver::Sums::kCount > kShortTerms);
+    launch(solve_kernel<Solver, Objective>, plan.blocks, plan.block, plan.shared_bytes, batch,
+           objective, shape, plan);
+    return plan;
+  }
+
+  void reduce(const Share* shares, Index rows, Share* partials, const Totals& totals) const {
+    const Index blocks = lesser(ceil_div(rows, 16 * kReduceBlock), kMostPartials);
+    if (blocks > 1) {
+      launch(reduce_kernel<>, blocks, kReduceBlock, 0, shares, rows, partials, totals);
+      shares = partials;
+      rows = blocks;
+    }
+    launch(reduce_kernel<>, 1, kReduceBlock, 0, shares, rows, partials, totals);
+  }
+
+  void write_gradient(const Batch& batch, const double* records, RecordShape shape,
+                      const RowFactor& factor) const {
+    const Index width = batch.scores.cols + most_lead(batch.scores);
+    const Index thread_items = Packs<float>::kPacks * kPackBytes / batch.scores.element_bytes();
+    Pieces pieces{0, 2, 0, batch.scores.col_stride != 1 && batch.scores.row_stride == 1};
+#ifdef KSUBSET_TUNE
+    pieces.rounds = tune("ROUNDS", 2);
+#endif
+    while (!pieces.down_rows && (1 << pieces.log_lanes) < kWarp &&
+           (thread_items << pieces.log_lanes) < width) {
+      ++pieces.log_lanes;
+    }
+    pieces.per_row = ceil_div(width, (pieces.rounds * thread_items) << pieces.log_lanes);
+    const Index blocks =
+        ceil_div((batch.scores.rows * pieces.per_row) << pieces.log_lanes, kStreamBlock);
+    with_scalar(batch.scores.type, [&]<class T>(T) {
+      const auto kernel = shape.second_order          ? gradient_kernel<T, true, true>
+                          : shape.terms > kShortTerms ? gradient_kernel<T, false, true>
+                                                      : gradient_kernel<T, false, false>;
+      launch(kernel, blocks, kStreamBlock, 0, batch, records, shape, factor, pieces);
+    });
+  }
+
+ private:
+  void summarise(const Batch& batch, const Temperature& temperature, const Segments& segments,
+                 bool tangent) const {
+    const Index blocks = ceil_div(batch.scores.rows * segments.count * kSegmentLanes, kStreamBlock);
+    with_scalar(batch.scores.type, [&]<class T>(T) {
+      launch(tangent ? summarise_kernel<T, true> : summarise_kernel<T, false>, blocks, kStreamBlock,
+             0, batch, temperature, segments);
+    });
+  }
+
+  void check_workspace(Index bytes) const {
+    const std::size_t given = execution_.workspace == nullptr ? 0 : execution_.workspace_bytes;
+    if (given < static_cast<std::size_t>(bytes)) {
+      fail(function_, "the workspace has ", given, " bytes, but must have ", bytes,
+           " (see gpu::workspace_bytes)");
+    }
+    if (reinterpret_cast<std::uintptr_t>(execution_.workspace) % 16 != 0) {
+      fail(function_, "the workspace must be aligned to 16 bytes");
+    }
+  }
+
+  template <class... Parameters, class... Arguments>
+  void launch(void (*kernel)(Parameters...), Index blocks, int threads, Index shared_bytes,
+              const Arguments&... arguments) const {
+    if (blocks == 0) return;
+    if (blocks > 0x7fffffff) fail(function_, "the batch is too large for one launch");
+    cudaLaunchConfig_t config{};
+    config.gridDim = static_cast<unsigned>(blocks);
+    config.blockDim = threads;
+    config.dynamicSmemBytes = shared_bytes;
+    config.stream = execution_.stream;
+    const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
+    if (status != cudaSuccess) {
+      cudaGetLastError();  // It is reported here, and must not be blamed on the caller's next call.
+      throw std::runtime_error(std::string(function_) + ": " + cudaGetErrorString(status));
+    }
+  }
+
+  const char* function_;
+  const Execution& execution_;
+};
+
+}  // namespace ksubset::gpu::detail

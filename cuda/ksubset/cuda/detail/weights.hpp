@@ -1,0 +1,159 @@
+#pragma once
+
+#include <cmath>
+
+#include "ksubset/esp/detail/record.hpp"
+
+// The arithmetic that GPU threads do for every item. Like all .hpp files here it needs no CUDA, so
+// that it is also tested on the host.
+
+namespace ksubset::gpu::detail {
+
+using namespace ::ksubset::detail;
+
+template <class Real>
+KSUBSET_HD Real binary_exp(Real t) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(t));
+    return power;
+  } else {
+    return ::exp2(t);
+  }
+#else
+  return std::exp2(t);
+#endif
+}
+
+/// 2^(scale * (score - shift)), at most 2^60, and 0 for a masked score even if the shift is -inf.
+template <class Real>
+KSUBSET_HD Real weight_of(Real score, Real shift, Real scale) {
+  return binary_exp(std::fmin(std::fmax((score - shift) * scale, Real{-2000}), Real{60}));
+}
+
+/// Sums of u^m for m up to kShortTerms, and with a tangent v, sums of v * u^m.
+template <class Real, bool Tangent>
+struct alignas(16) PowerSums {
+  static constexpr int kCount = Tangent ? 2 * kShortTerms : kShortTerms;
+  Real at[kCount] = {};
+
+  KSUBSET_HD void add(Real u, [[maybe_unused]] Real v) {
+    const Real square = u * u;
+    const Real cube = square * u;
+    const Real fourth = square * square;
+    const Real powers[] = {u, square, cube, fourth};
+    KSUBSET_UNROLL
+    for (int m = 0; m < 4; ++m) {
+      at[m] += powers[m];
+      at[m + 4] += powers[m] * fourth;
+      if constexpr (Tangent) {
+        const Real along = u > 0 ? v * powers[m] : 0;
+        at[kShortTerms + m] += along;
+        at[kShortTerms + m + 4] += along * fourth;
+      }
+    }
+  }
+
+  /// These sums with every u multiplied by `factor`.
+  [[nodiscard]] KSUBSET_HD PowerSums scaled(Real factor) const {
+    PowerSums result;
+    Real power = 1;
+    KSUBSET_UNROLL
+    for (int m = 0; m < kShortTerms; ++m) {
+      power *= factor;
+      result.at[m] = at[m] * power;
+      if constexpr (Tangent) result.at[kShortTerms + m] = at[kShortTerms + m] * power;
+    }
+    return result;
+  }
+
+  template <class Other>
+  KSUBSET_HD void operator+=(const PowerSums<Other, Tangent>& other) {
+    KSUBSET_UNROLL
+    for (int m = 0; m < kCount; ++m) at[m] += other.at[m];
+  }
+};
+
+/// The largest of some scores, and the power sums of their weights counted from it.
+template <class Real, bool Tangent>
+struct Summary {
+  Real top = static_cast<Real>(-kInf);
+  PowerSums<Real, Tangent> sums;
+
+  KSUBSET_HD void raise(Real new_top, Real scale) {
+    sums = sums.scaled(weight_of(top, new_top, scale));
+    top = new_top;
+  }
+
+  template <int Count>
+  KSUBSET_HD void add(const Real (&scores)[Count], const Real (&tangents)[Count], Real scale) {
+    Real new_top = top;
+    KSUBSET_UNROLL
+    for (const Real score : scores) new_top = std::fmax(new_top, score);
+    raise(new_top, scale);
+    const Real shift = top > static_cast<Real>(-kInf) ? top : 0;
+    KSUBSET_UNROLL
+    for (int i = 0; i < Count; ++i) sums.add(binary_exp((scores[i] - shift) * scale), tangents[i]);
+  }
+
+  /// The top, or +inf if a score was NaN or +inf: either of them makes the sums NaN.
+  [[nodiscard]] KSUBSET_HD Real checked_top() const {
+    return sums.at[0] >= 0 ? top : static_cast<Real>(kInf);
+  }
+};
+
+/// A record's polynomials, times a factor, as a function of an item's score. `Long` must be set if
+/// the record has more than kShortTerms terms.
+template <class Real, bool Tangent, bool Long>
+class ItemGradient {
+ public:
+  KSUBSET_HD ItemGradient(const Record<const double>& record, double factor)
+      : record_(record),
+        factor_(factor),
+        shift_(static_cast<Real>(record.shift())),
+        scale_(binary_scale<Real>(record.scale())),
+        unit_(static_cast<Real>(record.unit())),
+        short_(short_polynomial<Real>(record, factor)) {}
+
+  /// Replaces scores by gradients. What it gives for an item that has a fix means nothing.
+  template <int Count>
+  KSUBSET_HD void apply(Real (&scores)[Count], const Real (&tangents)[Count]) const {
+    KSUBSET_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      const Real u = weight_of(scores[i], shift_, scale_) * unit_;
+      const Real v = Tangent && u > 0 ? tangents[i] : 0;
+      scores[i] = horner(short_.plain, u);
+      if constexpr (Tangent) scores[i] += horner(short_.tangent, u) * v;
+      if (Long && u > kShortLimit<Real>)
+        scores[i] = static_cast<Real>(factor_ * in_full(record_, u, v));
+    }
+  }
+
+ private:
+  KSUBSET_HD static Real horner(const Real (&coefficients)[kShortTerms], Real u) {
+    Real sum = coefficients[kShortTerms - 1];
+    KSUBSET_UNROLL
+    for (int m = kShortTerms - 2; m >= 0; --m) sum = sum * u + coefficients[m];
+    return sum * u;
+  }
+
+  [[gnu::noinline]] KSUBSET_HD static double in_full(Record<const double> record, double u,
+                                                     double v) {
+    double sum = 0;
+    for (Index m = record.shape.terms; m-- > 0;) {
+      sum = sum * u + record.coefficients()[m];
+      if constexpr (Tangent) sum += record.coefficients(1)[m] * v;
+    }
+    return sum * u;
+  }
+
+  Record<const double> record_;
+  double factor_;
+  Real shift_;
+  Real scale_;
+  Real unit_;
+  ShortPolynomial<Real> short_;
+};
+
+}  // namespace ksubset::gpu::detail

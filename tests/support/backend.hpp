@@ -1,0 +1,125 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ksubset/loss/options.hpp"
+#include "support/matrix.hpp"
+
+// Every path behind one interface, on host memory, so that each test runs on all of them.
+
+namespace ksubset::test {
+
+enum class EspFunction : std::uint8_t {
+  log_esp,
+  log_esp_backward,
+  log_esp_double_backward,
+  pair,
+  pair_backward,
+  pair_double_backward,
+  marginals,
+  hessian_product,
+  logsumexp,
+};
+
+struct EspArguments {
+  EspFunction function;
+  AnyInput x;
+  Index k = 0;
+  AnyOutput values{};
+  AnyInput upstream{};
+  AnyInput tangent{};
+  AnyOutput gradient{};
+};
+
+enum class LossFunction : std::uint8_t { forward, backward, double_backward };
+
+struct LossArguments {
+  LossFunction function = LossFunction::forward;
+  AnyInput scores;
+  VectorView<const Index> target{};
+  LossOptions options{};
+  AnyOutput per_row{};
+  AnyInput upstream{};
+  AnyInput tangent{};
+  AnyOutput gradient{};
+  VectorView<double> state{};
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual void esp(const EspArguments& arguments) = 0;
+  /// Returns the reduced loss, or its derivative along the tangent.
+  virtual double loss(const LossArguments& arguments) = 0;
+  /// Whether bad labels and weights throw, rather than give NaN rows.
+  [[nodiscard]] virtual bool checks_data() const { return false; }
+};
+
+/// general, portable, avx2, avx512; device_code, which runs the GPU's row code on the host; and
+/// cuda and cuda_general.
+const std::vector<std::string>& backend_names();
+/// Null if this machine or build cannot run it.
+std::unique_ptr<Backend> make_backend(const std::string& name, int threads = 1);
+
+std::unique_ptr<Backend> make_device_code_backend();
+std::unique_ptr<Backend> make_cuda_backend(bool general);
+
+class OnEveryPath : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    backend = make_backend(GetParam());
+    if (!backend) GTEST_SKIP() << "this machine or build has no " << GetParam();
+  }
+
+  std::unique_ptr<Backend> backend;
+};
+
+#define KSUBSET_ON_EVERY_PATH(Suite)                                        \
+  INSTANTIATE_TEST_SUITE_P(Path, Suite, testing::ValuesIn(backend_names()), \
+                           [](const auto& named) { return named.param; })
+
+/// The typed view behind an erased one.
+template <class T, class Void>
+auto typed(const detail::AnyView<Void>& any) {
+  MatrixView<typename detail::AnyView<Void>::template Element<T>> view;
+  static_cast<detail::Layout&>(view) = static_cast<const detail::Layout&>(any);
+  view.data = any.template as<T>();
+  return view;
+}
+
+/// Calls the public function. `execution` picks the CPU's or the GPU's by its namespace.
+template <class Execution>
+void call_esp(const EspArguments& a, const Execution& execution) {
+  detail::with_scalar(a.x.type, [&]<class T>(T) {
+    const auto x = typed<T>(a.x);
+    const auto tangent = typed<T>(a.tangent);
+    const auto gradient = typed<T>(a.gradient);
+    switch (a.function) {
+      case EspFunction::log_esp:
+        return log_esp(x, a.k, a.values, execution);
+      case EspFunction::log_esp_backward:
+        return log_esp_backward(x, a.k, a.upstream, gradient, execution);
+      case EspFunction::log_esp_double_backward:
+        return log_esp_double_backward(x, a.k, a.upstream, tangent, gradient, a.values, execution);
+      case EspFunction::pair:
+        return log_esp_pair(x, a.k, a.values, execution);
+      case EspFunction::pair_backward:
+        return log_esp_pair_backward(x, a.k, a.upstream, gradient, execution);
+      case EspFunction::pair_double_backward:
+        return log_esp_pair_double_backward(x, a.k, a.upstream, tangent, gradient, a.values,
+                                            execution);
+      case EspFunction::marginals:
+        return marginals(x, a.k, gradient, execution);
+      case EspFunction::hessian_product:
+        return hessian_product(x, a.k, tangent, gradient, execution);
+      case EspFunction::logsumexp:
+        return logsumexp(x, a.values, execution);
+    }
+  });
+}
+
+}  // namespace ksubset::test

@@ -1,0 +1,170 @@
+// The GPU's summaries, row solvers, workspace plan and item gradients, run by one host thread.
+// Only the loads, shuffles and launches of the .cuh files are left out.
+
+#include "ksubset/cuda/detail/plan.hpp"
+#include "ksubset/esp/detail/esp_call.hpp"
+#include "ksubset/loss/detail/loss_call.hpp"
+#include "support/backend.hpp"
+
+namespace ksubset::test {
+namespace {
+
+using namespace gpu::detail;
+
+template <class Real, bool Tangent>
+void summarise(const Batch& batch, double scale, const Segments& segments,
+               PowerSums<Real, Tangent>* sums) {
+  constexpr int kBatch = 16;
+  for (Index task = 0; task < batch.scores.rows * segments.count; ++task) {
+    const Index row = task / segments.count;
+    const Index begin = task % segments.count * segments.length() - lead_of(batch.scores, row);
+    Summary<Real, Tangent> summary;
+    for (Index col = begin; col < begin + segments.length();) {
+      Real scores[kBatch];
+      Real tangents[kBatch];
+      for (int i = 0; i < kBatch; ++i, ++col) {
+        const bool inside = col >= 0 && col < batch.scores.cols;
+        scores[i] = static_cast<Real>(inside ? batch.scores.get(row, col) : -kInf);
+        tangents[i] = static_cast<Real>(inside && Tangent ? batch.tangent.get(row, col) : 0);
+      }
+      summary.add(scores, tangents, binary_scale<Real>(scale));
+    }
+    static_cast<Real*>(segments.tops)[task] = summary.checked_top();
+    sums[task] = summary.sums;
+  }
+}
+
+template <class Real, bool Tangent>
+void write_row(const Batch& batch, const Record<const double>& record, double factor, Index row) {
+  for (Index col = 0; col < batch.scores.cols; ++col) {
+    Real item[] = {static_cast<Real>(record.fill())};
+    if (record.has_polynomial()) {
+      item[0] = static_cast<Real>(batch.scores.get(row, col));
+      const Real tangent[] = {static_cast<Real>(Tangent ? batch.tangent.get(row, col) : 0)};
+      if (record.shape.terms > kShortTerms) {
+        ItemGradient<Real, Tangent, true>(record, factor).apply(item, tangent);
+      } else {
+        ItemGradient<Real, Tangent, false>(record, factor).apply(item, tangent);
+      }
+    }
+    batch.gradient.set(row, col, item[0]);
+  }
+  record.for_fixes(0, batch.scores.cols, 0, 1,
+                   [&](Index col, double value) { batch.gradient.set(row, col, factor * value); });
+}
+
+void write_gradient(const Batch& batch, const double* records, RecordShape shape,
+                    const RowFactor& factor) {
+  const bool is_double = batch.scores.type == ScalarType::float64;
+  const auto write = shape.second_order
+                         ? (is_double ? write_row<double, true> : write_row<float, true>)
+                         : (is_double ? write_row<double, false> : write_row<float, false>);
+  for (Index row = 0; row < batch.scores.rows; ++row) {
+    const Record record(records, shape, row);
+    write(batch, record, factor(row) * record.weight(), row);
+  }
+}
+
+class DeviceCodeBackend final : public Backend {
+ public:
+  void esp(const EspArguments& a) override {
+    const EspCall call = esp_call(a);
+    call.batch.tangent.given() ? run<Dual>(call) : run<double>(call);
+  }
+
+  double loss(const LossArguments& a) override {
+    LossCall call("topk_loss", a.scores, a.options);
+    if (a.function == LossFunction::backward) {
+      call.backward(a.state, a.upstream, a.gradient);
+      write_gradient(call.batch, call.state_in + kStateHeader, call.shape(),
+                     {a.upstream, call.state_in});
+      return 0;
+    }
+    if (a.function == LossFunction::double_backward) {
+      return run<Dual>(
+          call.double_backward(a.target, a.upstream, a.tangent, a.gradient, a.per_row));
+    }
+    with_scalar(a.scores.type, [&]<class T>(T) {
+      call.forward<T>(a.target, {a.per_row, typed<T>(a.gradient), a.state});
+    });
+    return run<double>(call);
+  }
+
+ private:
+  static EspCall esp_call(const EspArguments& a) {
+    const Degrees degrees = a.function < EspFunction::pair ? Degrees::all : Degrees::pair;
+    if (a.function == EspFunction::marginals) return EspCall::marginals(a.x, a.k, a.gradient);
+    if (a.function == EspFunction::logsumexp) return EspCall::logsumexp(a.x, a.values);
+    if (a.function == EspFunction::hessian_product)
+      return EspCall::hessian_product(a.x, a.k, a.tangent, a.gradient);
+    if (a.function == EspFunction::log_esp || a.function == EspFunction::pair)
+      return EspCall::log_esp(a.x, a.k, degrees, a.values);
+    if (!a.tangent.given()) return EspCall::backward(a.x, a.k, degrees, a.upstream, a.gradient);
+    return EspCall::double_backward(a.x, a.k, degrees, a.upstream, a.tangent, a.gradient, a.values);
+  }
+
+  /// Returns the sum of the rows' values.
+  template <class Solver, class N, class Objective>
+  double solve(Batch& batch, const Objective& objective, RecordShape shape) {
+    const Index rows = batch.scores.rows;
+    const Index bytes = most_workspace<N>(rows, batch.scores.cols, batch.k, Path::best);
+    workspace_.assign(bytes, std::byte{0xff});
+    const Plan<Solver> plan(rows, batch.scores.cols, batch.k, most_lead(batch.scores), shape.size(),
+                            workspace_.data());
+    EXPECT_LE(plan.workspace_bytes, bytes);
+    if (batch.records == nullptr && batch.gradient.given()) batch.records = plan.records;
+    const Segments& segments = plan.geometry.segments;
+    summarise(batch, objective.temperature.scale(), segments,
+              static_cast<typename Solver::Sums*>(segments.sums));
+    std::vector<std::byte> scratch(plan.scratch_bytes, std::byte{0xff});
+    double total = 0;
+    for (Index row = 0; row < rows; ++row) {
+      Arena arena(scratch.data());
+      const Record record(batch.records, shape, batch.differentiates() ? row : 0);
+      total += Solver(arena, plan.geometry).solve(SoloTeam(), batch, objective, row, record);
+    }
+    return total;
+  }
+
+  template <class N>
+  void run(const EspCall& call) {
+    Batch batch = call.batch;
+    const RecordShape shape = RecordShape::of(batch.scores.cols, batch.k, kIsDual<N>);
+    with_solver<N>(
+        batch.scores.type == ScalarType::float64, batch.scores.cols, batch.k, Path::best,
+        [&]<class Solver>(Use<Solver>) { solve<Solver, N>(batch, call.objective, shape); });
+    if (batch.gradient.given()) write_gradient(batch, batch.records, shape, {});
+  }
+
+  template <class N>
+  double run(const LossCall& call) {
+    Batch batch = call.batch;
+    double total = 0;
+    const auto use = [&]<class Solver>(Use<Solver>) {
+      total = solve<Solver, N>(batch, call.objective, call.shape());
+    };
+    const bool is_double = batch.scores.type == ScalarType::float64;
+    if (call.objective.options.kind == LossKind::hard) {
+      with_hard_solver<N>(is_double, use);
+    } else {
+      with_solver<N>(is_double, batch.scores.cols, batch.k, Path::best, use);
+    }
+    double weight = 0;
+    for (Index row = 0; row < batch.scores.rows; ++row) weight += call.objective.row_weight(row);
+    const double normalizer = normalizer_for(call.objective.options.reduction, weight);
+    if (call.state_out != nullptr) *call.state_out = normalizer;
+    if (batch.gradient.given())
+      write_gradient(batch, batch.records, call.shape(), {call.upstream, &normalizer});
+    return normalizer * total;
+  }
+
+  std::vector<std::byte> workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_device_code_backend() {
+  return std::make_unique<DeviceCodeBackend>();
+}
+
+}  // namespace ksubset::test
