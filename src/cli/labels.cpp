@@ -112,7 +112,8 @@ void LabelStream::finish() {
 void LabelStream::mismatch(Index labels, const std::string& rows) const {
   std::string advice;
   if (first_line_ > 0) {
-    advice = io::concat(" (labels were read from line ", first_line_, " on; see --labels-header)");
+    advice = io::concat(" (labels were read from line ", first_line_,
+                        " on; see --labels-header and --header)");
   }
   io::fail(column_.name(), "has ", io::counted(labels, "label"), ", but ", scores_.name, " has ",
            rows, " of ", io::counted(scores_.cols, "score"), advice);

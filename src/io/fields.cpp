@@ -122,8 +122,10 @@ char detect_delimiter(std::span<const Record> sample) {
       if (width > 1) number_bytes += bytes;
       widths.push_back(width);
     }
-    // Spaces are common inside fields, as in "image 1,cat", so they come last.
-    if (number_bytes > most_bytes && (delimiter != ' ' || even == kNoDelimiter)) {
+    // Beside semicolons commas are mostly in numbers, and spaces are mostly in text ("image
+    // 1,cat").
+    const Index to_beat = best == ';' && even == ';' ? 2 * most_bytes : most_bytes;
+    if (number_bytes > to_beat && (delimiter != ' ' || even == kNoDelimiter)) {
       most_bytes = number_bytes;
       best = delimiter;
     }

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <charconv>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +17,37 @@ namespace ksubset::io {
 
 /// As a delimiter: the whole record is one field.
 inline constexpr char kNoDelimiter = '\n';
+
+/// Reads [-]digits[mark digits] of at most 15 digits and no exponent, and returns its end; for
+/// anything else, nullptr. The digits and the power of ten are then both exact in double, so their
+/// quotient is what from_chars gives, at less cost.
+inline const char* parse_short_decimal(const char* next, const char* end, char mark,
+                                       double& value) {
+  static constexpr std::array<double, 16> kPowers = {1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                     1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+  if (next == end) return nullptr;
+  // Signs are random, so they take no branch.
+  const std::uint64_t negative = *next == '-' ? 1 : 0;
+  next += negative;
+  std::uint64_t digits = 0;
+  const auto take_digits = [&] {
+    const char* first = next;
+    for (; next != end && *next >= '0' && *next <= '9'; ++next)
+      digits = 10 * digits + (*next - '0');
+    return next - first;
+  };
+  const Index whole = take_digits();
+  Index decimals = 0;
+  if (next != end && *next == mark) {
+    ++next;
+    decimals = take_digits();
+    if (decimals == 0) return nullptr;
+  }
+  if (whole == 0 || whole + decimals > 15 || (next != end && (*next | 0x20) == 'e')) return nullptr;
+  const double size = static_cast<double>(static_cast<Index>(digits)) / kPowers[decimals];
+  value = std::bit_cast<double>(std::bit_cast<std::uint64_t>(size) | negative << 63);
+  return next;
+}
 
 /// Walks over a record's fields. The delimiter ' ' stands for any run of spaces and tabs.
 class FieldCursor {
@@ -29,13 +63,18 @@ class FieldCursor {
   /// The next field, trimmed, with any quotation marks still on it.
   std::string_view next();
 
-  /// Takes the next field if it is a bare number with a decimal point, as nearly all are: that
-  /// finds its end and its value in one pass. Otherwise returns false and stays put.
-  bool next_plain_number(double& value) {
+  /// Takes the next field if it is a bare number, as nearly all are: that finds its end and its
+  /// value in one pass. Otherwise returns false and stays put.
+  bool next_plain_number(double& value, bool decimal_comma) {
+    if (decimal_comma && delimiter_ == ',') return false;
     const char* start = next_;
     while (start != end_ && *start == ' ') ++start;
-    const auto [stop, error] = std::from_chars(start, end_, value);
-    if (error != std::errc() || (stop != end_ && *stop != delimiter_)) return false;
+    const char* stop = parse_short_decimal(start, end_, decimal_comma ? ',' : '.', value);
+    if (stop == nullptr && !decimal_comma) {
+      const std::from_chars_result result = std::from_chars(start, end_, value);
+      if (result.ec == std::errc()) stop = result.ptr;
+    }
+    if (stop == nullptr || (stop != end_ && *stop != delimiter_)) return false;
     move_past(stop);
     return true;
   }

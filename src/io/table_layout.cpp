@@ -20,10 +20,10 @@ Kind kind_of(std::string_view field) {
 /// Names of columns that stand beside scores. As classes have such names too ("id" is Indonesian),
 /// they count only above whole numbers.
 bool is_bookkeeping_name(std::string_view name) {
-  constexpr std::array<std::string_view, 21> kNames = {
-      "#",     "id",     "idx",    "index",  "row",        "no",     "no.",
-      "nr",    "sample", "image",  "fold",   "label",      "labels", "target",
-      "class", "y",      "y_true", "y_pred", "prediction", "pred",   "predicted"};
+  constexpr std::array<std::string_view, 20> kNames = {
+      "#",      "id",     "idx",    "index",      "row",    "no.",      "nr",
+      "sample", "image",  "fold",   "label",      "labels", "target",   "class",
+      "y",      "y_true", "y_pred", "prediction", "pred",   "predicted"};
   const std::string key = fold(name);
   return std::find(kNames.begin(), kNames.end(), key) != kNames.end() || key.ends_with("_id") ||
          key.ends_with(" id") || key.ends_with("_label") || key.starts_with("unnamed: ");
@@ -69,6 +69,7 @@ class Detector {
 
   TableLayout detect() && {
     find_header();
+    note_passed_numbers();
     assign_roles();
     choose_decimal_mark();
     return std::move(layout_);
@@ -128,6 +129,7 @@ class Detector {
     for (Index i = 0; i < std::ssize(lines_); ++i) {
       const Line& line = lines_[i];
       if (line.width() + 1 < lines_[std::min(i + 1, std::ssize(lines_) - 1)].width()) continue;
+      if (line.count(Kind::fraction) > 0 && looks_like_row(i)) continue;
       for (const std::string_view field : line.fields) {
         if (fold(field_text(field)) == wanted) return i;
       }
@@ -142,6 +144,7 @@ class Detector {
 
     Index first = 0;
     while (first < count && !looks_like_row(first)) ++first;
+    if (first == count && count == 1 && lines_[0].size() > 1) take_header(0);
     if (first == count) {
       fail(at_line(file_, lines_.back().number),
            "found no row of numbers up to here; this line has ",
@@ -163,6 +166,14 @@ class Detector {
       take_header(first);
     } else {
       options_.notify(where + ": taken for a row; if it is a header, give --header yes");
+    }
+  }
+
+  /// A row may be damaged enough to pass for a title or a header.
+  void note_passed_numbers() const {
+    for (const Line& line : std::span(lines_).first(layout_.first_row)) {
+      if (line.is_comment || line.count(Kind::fraction) == 0) continue;
+      options_.notify(at_line(file_, line.number) + ": holds numbers, but was not taken for a row");
     }
   }
 
@@ -207,7 +218,8 @@ class Detector {
     if (numbers == 0 && count_in_column(column, Kind::text) > 0 &&
         (column == 0 || (has_header && height > 1))) {
       reason = "holds text";
-    } else if (integers == height && (column == 0 || any_fractions) && is_bookkeeping_name(name)) {
+    } else if (integers == height && (column == 0 || any_fractions || fold(name) == "label") &&
+               is_bookkeeping_name(name)) {
       reason = "holds whole numbers under such a name";
     } else if (column == 0 && height > 2 && any_fractions && first_column_counts()) {
       reason = "counts the rows";

@@ -87,7 +87,7 @@ class TableReader final : public MatrixReader {
       if (cursor.done()) {
         if (role != Role::blank) check_width(record);
       } else if (role == Role::number) {
-        if (layout_.decimal_comma || !cursor.next_plain_number(*value)) {
+        if (!cursor.next_plain_number(*value, layout_.decimal_comma)) {
           *value = parse_field(record, column, cursor.next());
         }
         ++value;

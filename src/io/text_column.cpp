@@ -125,8 +125,12 @@ class TextColumn final : public ColumnReader {
     }
     for (Index i = 0; i < count; ++i) {
       if (!has_value(lines[i], options)) continue;
-      // pandas heads an unnamed series ",0".
-      const bool unnamed = lines[i].size() == 2 && lines[i][0].empty() && lines[i][1] == "0";
+      // pandas heads an unnamed series "0", which shows only beside an index or above names.
+      const auto is_name = [](const Fields& line) { return !is_number(line.back()); };
+      const bool above_names =
+          i + 1 < count && std::all_of(&lines[i] + 1, &lines.back() + 1, is_name);
+      const bool unnamed =
+          lines[i].back() == "0" && (lines[i].size() == 1 ? above_names : lines[i][0].empty());
       return unnamed || (i == 0 && options.header == Choice::yes) ? i + 1 : i;
     }
     // Nothing is a value. Reading the first line says why.
