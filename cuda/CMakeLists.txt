@@ -1,3 +1,9 @@
+# CMake 3.25.1, which Debian 12 has, does not know that nvcc takes this flag.
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
 add_library(ksubset_cuda STATIC ksubset.cu)
 add_library(ksubset::cuda ALIAS ksubset_cuda)
 set_target_properties(ksubset_cuda PROPERTIES EXPORT_NAME cuda POSITION_INDEPENDENT_CODE ON
