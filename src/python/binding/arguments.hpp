@@ -1,0 +1,113 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <optional>
+#include <type_traits>
+
+#include "ksubset/core/any_view.hpp"
+#include "ksubset/core/error.hpp"
+
+namespace ksubset::python {
+
+namespace nb = nanobind;
+
+/// A NumPy array or a DLPack capsule, on any device. Where it may be left out, None is not valid().
+using InArray = nb::ndarray<nb::ro>;
+using OutArray = nb::ndarray<>;
+
+/// The declaration of an array parameter. A conversion would be a silent copy, so there is none.
+inline auto array_arg(const char* name) { return nb::arg(name).noconvert(); }
+
+/// `array` as a matrix whose rows run along `axis`, in the C order of the other axes. There is none
+/// if those take more than two strides to walk, which no contiguous array does, nor any of up to
+/// three axes. A negative axis counts from the end.
+std::optional<detail::Layout> row_layout(const InArray& array, int axis);
+
+/// Turns the arrays of one call into views. Each must be on the device of the leading array.
+class Arguments {
+ public:
+  Arguments(const char* function, const char* lead_name, const InArray& lead, int axis);
+
+  [[nodiscard]] const char* function() const { return function_; }
+  [[nodiscard]] const char* lead_name() const { return lead_name_; }
+  [[nodiscard]] bool on_gpu() const { return lead_.device_type() == nb::device::cuda::value; }
+  [[nodiscard]] Index rows() const { return lead_view_.rows; }
+  [[nodiscard]] Index cols() const { return lead_view_.cols; }
+
+  /// Calls `body` with the leading array as a MatrixView of its own scalar type.
+  template <class Body>
+  void visit(Body body) const {
+    switch (lead_view_.type) {
+      case detail::ScalarType::float32:
+        return body(typed<float>(lead_view_));
+      case detail::ScalarType::float64:
+        return body(typed<double>(lead_view_));
+      case detail::ScalarType::float16:
+        return body(typed<Float16>(lead_view_));
+      case detail::ScalarType::bfloat16:
+        return body(typed<BFloat16>(lead_view_));
+    }
+  }
+
+  /// A view that `like_lead` returned, with the scalar type of the view that `visit` passed on.
+  template <class T, class Void>
+  static auto typed_as(const MatrixView<const T>& /*lead*/, const detail::AnyView<Void>& view) {
+    return typed<T>(view);
+  }
+
+  // In all of these, an array that was left out gives a view that is not given().
+
+  /// Rows along the call's axis, of any floating type.
+  [[nodiscard]] AnyInput matrix(const char* name, const InArray& array) const;
+  [[nodiscard]] AnyOutput matrix(const char* name, const OutArray& array) const;
+
+  /// As `matrix`, but of the leading array's type.
+  template <class Array>
+  [[nodiscard]] auto like_lead(const char* name, const Array& array) const {
+    const auto view = matrix(name, array);
+    if (array.is_valid() && view.type != lead_view_.type) wrong_type(name, "that of the input");
+    return view;
+  }
+
+  /// All the elements, which must be one stride apart, as a column of any floating type.
+  [[nodiscard]] AnyInput column(const char* name, const InArray& array) const;
+  [[nodiscard]] AnyOutput column(const char* name, const OutArray& array) const;
+
+  /// All the elements, which must be one stride apart and of type T.
+  template <class T, class Array>
+  [[nodiscard]] VectorView<T> vector(const char* name, const Array& array) const {
+    if (!array.is_valid()) return {};
+    if (array.dtype() != nb::dtype<std::remove_const_t<T>>()) {
+      wrong_type(name, std::is_integral_v<T> ? "int64" : "float64");
+    }
+    const AnyInput view = untyped_column(name, InArray(array));
+    return {static_cast<T*>(array.data()), view.rows, view.row_stride};
+  }
+
+  /// The value of a one-element array in host memory, wherever the call runs.
+  [[nodiscard]] double host_number(const char* name, const InArray& array) const;
+
+ private:
+  template <class T, class Void>
+  static auto typed(const detail::AnyView<Void>& view) {
+    MatrixView<typename detail::AnyView<Void>::template Element<T>> matrix;
+    static_cast<detail::Layout&>(matrix) = view;
+    matrix.data = view.template as<T>();
+    return matrix;
+  }
+
+  [[nodiscard]] AnyInput untyped_column(const char* name, const InArray& array) const;
+  [[nodiscard]] detail::ScalarType scalar_type(const char* name, const InArray& array) const;
+  void check_place(const char* name, const InArray& array) const;
+  [[noreturn]] void wrong_type(const char* name, const char* wanted) const;
+
+  const char* function_;
+  const char* lead_name_;
+  const InArray& lead_;
+  int axis_;
+  AnyInput lead_view_;
+};
+
+}  // namespace ksubset::python

@@ -1,0 +1,86 @@
+#include "ksubset/esp/esp.hpp"
+
+#include "module.hpp"
+#include "place.hpp"
+
+// `pair` chooses the degrees k - 1 and k over all of 0 to k.
+
+namespace ksubset::python {
+namespace {
+
+void values(const Place& place, const InArray& x, const OutArray& out, Index k, int axis,
+            bool pair) {
+  const Arguments arguments("log_esp", "x", x, axis);
+  const AnyOutput logs = arguments.matrix("out", out);
+  run(place, arguments, k, Scratch::first_order, [&](const auto& lead, const auto& execution) {
+    if (pair) return log_esp_pair(lead, k, logs, execution);
+    log_esp(lead, k, logs, execution);
+  });
+}
+
+void backward(const Place& place, const InArray& x, const InArray& upstream, const OutArray& grad_x,
+              Index k, int axis, bool pair) {
+  const Arguments arguments("log_esp_backward", "x", x, axis);
+  const AnyInput slopes = arguments.matrix("upstream", upstream);
+  const AnyOutput gradient = arguments.like_lead("grad_x", grad_x);
+  run(place, arguments, k, Scratch::first_order, [&](const auto& lead, const auto& execution) {
+    const auto out = Arguments::typed_as(lead, gradient);
+    if (pair) return log_esp_pair_backward(lead, k, slopes, out, execution);
+    log_esp_backward(lead, k, slopes, out, execution);
+  });
+}
+
+void double_backward(const Place& place, const InArray& x, const InArray& upstream,
+                     const InArray& tangent, const OutArray& grad_x, const OutArray& grad_upstream,
+                     Index k, int axis, bool pair) {
+  const Arguments arguments("log_esp_double_backward", "x", x, axis);
+  const AnyInput slopes = arguments.matrix("upstream", upstream);
+  const AnyInput direction = arguments.like_lead("tangent", tangent);
+  const AnyOutput gradient = arguments.like_lead("grad_x", grad_x);
+  const AnyOutput along = arguments.matrix("grad_upstream", grad_upstream);
+  run(place, arguments, k, Scratch::second_order, [&](const auto& lead, const auto& execution) {
+    const auto in = Arguments::typed_as(lead, direction);
+    const auto out = Arguments::typed_as(lead, gradient);
+    if (pair) return log_esp_pair_double_backward(lead, k, slopes, in, out, along, execution);
+    log_esp_double_backward(lead, k, slopes, in, out, along, execution);
+  });
+}
+
+void marginal_values(const Place& place, const InArray& x, const OutArray& out, Index k, int axis) {
+  const Arguments arguments("marginals", "x", x, axis);
+  const AnyOutput chances = arguments.like_lead("out", out);
+  run(place, arguments, k, Scratch::first_order, [&](const auto& lead, const auto& execution) {
+    marginals(lead, k, Arguments::typed_as(lead, chances), execution);
+  });
+}
+
+void hessian_times(const Place& place, const InArray& x, const InArray& tangent,
+                   const OutArray& out, Index k, int axis) {
+  const Arguments arguments("hessian_product", "x", x, axis);
+  const AnyInput direction = arguments.like_lead("tangent", tangent);
+  const AnyOutput product = arguments.like_lead("out", out);
+  run(place, arguments, k, Scratch::second_order, [&](const auto& lead, const auto& execution) {
+    hessian_product(lead, k, Arguments::typed_as(lead, direction),
+                    Arguments::typed_as(lead, product), execution);
+  });
+}
+
+}  // namespace
+
+void bind_esp(nb::module_& module) {
+  const nb::arg place("place");
+  const nb::arg k("k");
+  const nb::arg axis("axis");
+  const nb::arg pair("pair");
+  module.def("log_esp", values, place, array_arg("x"), array_arg("out"), k, axis, pair);
+  module.def("log_esp_backward", backward, place, array_arg("x"), array_arg("upstream"),
+             array_arg("grad_x"), k, axis, pair);
+  module.def("log_esp_double_backward", double_backward, place, array_arg("x"),
+             array_arg("upstream"), array_arg("tangent"), array_arg("grad_x"),
+             array_arg("grad_upstream"), k, axis, pair);
+  module.def("marginals", marginal_values, place, array_arg("x"), array_arg("out"), k, axis);
+  module.def("hessian_product", hessian_times, place, array_arg("x"), array_arg("tangent"),
+             array_arg("out"), k, axis);
+}
+
+}  // namespace ksubset::python

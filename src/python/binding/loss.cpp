@@ -1,0 +1,173 @@
+#include <nanobind/stl/string_view.h>
+
+#include <limits>
+#include <string_view>
+
+#include "ksubset/loss/topk_loss.hpp"
+#include "module.hpp"
+#include "place.hpp"
+
+// The classes lie along axis 1, or along the only axis. `loss` and `directional` hold one number,
+// or one for each row if the reduction is "none".
+
+namespace ksubset::python {
+namespace {
+
+LossKind parse_kind(std::string_view kind) {
+  if (kind == "smooth") return LossKind::smooth;
+  if (kind == "hard") return LossKind::hard;
+  if (kind == "cross_entropy") return LossKind::cross_entropy;
+  detail::fail("topk_loss", "kind is '", kind, "', but must be smooth, hard or cross_entropy");
+}
+
+Reduction parse_reduction(std::string_view reduction) {
+  if (reduction == "mean") return Reduction::mean;
+  if (reduction == "sum") return Reduction::sum;
+  if (reduction == "none") return Reduction::none;
+  detail::fail("topk_loss", "reduction is '", reduction, "', but must be none, sum or mean");
+}
+
+LossOptions plain_options(std::string_view kind, Index k, double tau, double alpha,
+                          Index ignore_index, std::string_view reduction) {
+  return {.kind = parse_kind(kind),
+          .k = k,
+          .tau = tau,
+          .alpha = alpha,
+          .ignore_index = ignore_index,
+          .reduction = parse_reduction(reduction)};
+}
+
+/// Enough for any class count, so that a compiled graph need not be specialised to one.
+Index state_size(Index rows, std::string_view kind, Index k) {
+  return loss_state_size(rows, std::numeric_limits<Index>::max(),
+                         {.kind = parse_kind(kind), .k = k});
+}
+
+struct LossArguments : Arguments {
+  LossOptions options;
+  AnyInput device_tau;
+
+  LossArguments(const char* function, const InArray& scores, const InArray& weight,
+                const InArray& rank_weight, const InArray& tau, const LossOptions& plain)
+      : Arguments(function, "scores", scores, scores.ndim() == 1 ? 0 : 1), options(plain) {
+    options.weight = column("weight", weight);
+    options.rank_weight = column("rank_weight", rank_weight);
+    if (!tau.is_valid()) return;
+    if (tau.device_type() == nb::device::cpu::value) {
+      options.tau = host_number("tau", tau);
+    } else {
+      device_tau = number("tau", tau);
+    }
+  }
+
+  template <class Array>
+  [[nodiscard]] auto number(const char* name, const Array& array) const
+      -> decltype(column(name, array)) {
+    const auto view = column(name, array);
+    detail::check_shape(function(), name, view, 1, 1);
+    return view;
+  }
+
+  /// As much of `array` as these scores use.
+  template <class Double, class Array>
+  [[nodiscard]] VectorView<Double> state(const Array& array) const {
+    VectorView<Double> view = vector<Double>("state", array);
+    view.size = detail::lesser(view.size, loss_state_size(rows(), cols(), options));
+    return view;
+  }
+
+  struct Result {
+    AnyOutput reduced;
+    AnyOutput per_row;
+  };
+
+  [[nodiscard]] Result result(const char* name, const OutArray& array) const {
+    if (options.reduction == Reduction::none) return {{}, column(name, array)};
+    return {number(name, array), {}};
+  }
+};
+
+void forward(const Place& place, const InArray& scores, const InArray& target,
+             const InArray& weight, const InArray& rank_weight, const InArray& tau,
+             const OutArray& loss, const OutArray& state, const LossOptions& plain) {
+  const LossArguments arguments("topk_loss", scores, weight, rank_weight, tau, plain);
+  const LossOptions& options = arguments.options;
+  const auto labels = arguments.vector<const Index>("target", target);
+  const auto out = arguments.result("loss", loss);
+  const auto saved = arguments.state<double>(state);
+  run(place, arguments, options.k, Scratch::first_order,
+      [&]<class T>(const MatrixView<const T>& lead, const auto& execution) {
+        const LossOutputs<T> outputs{.per_row = out.per_row, .state = saved};
+        if constexpr (kOnCpu<decltype(execution)>) {
+          const double total = topk_loss(lead, labels, options, outputs, execution);
+          if (out.reduced.given()) out.reduced.store(0, total);
+        } else {
+          topk_loss(lead, labels, options, out.reduced, outputs, execution, arguments.device_tau);
+        }
+      });
+}
+
+void backward(const Place& place, const InArray& scores, const InArray& rank_weight,
+              const InArray& state, const InArray& upstream, const OutArray& gradient,
+              const LossOptions& plain) {
+  // The state holds what the labels, the weights and tau contribute.
+  const LossArguments arguments("topk_loss_backward", scores, {}, rank_weight, {}, plain);
+  const auto saved = arguments.state<const double>(state);
+  const AnyInput slopes = arguments.column("upstream", upstream);
+  const AnyOutput out = arguments.like_lead("gradient", gradient);
+  run(place, arguments, plain.k, Scratch::none, [&](const auto& lead, const auto& execution) {
+    topk_loss_backward(lead, arguments.options, saved, slopes, Arguments::typed_as(lead, out),
+                       execution);
+  });
+}
+
+void double_backward(const Place& place, const InArray& scores, const InArray& target,
+                     const InArray& weight, const InArray& rank_weight, const InArray& tau,
+                     const InArray& upstream, const InArray& tangent, const OutArray& grad_scores,
+                     const OutArray& directional, const LossOptions& plain) {
+  const LossArguments arguments("topk_loss_double_backward", scores, weight, rank_weight, tau,
+                                plain);
+  const LossOptions& options = arguments.options;
+  const auto labels = arguments.vector<const Index>("target", target);
+  const AnyInput slopes = arguments.column("upstream", upstream);
+  const AnyInput direction = arguments.like_lead("tangent", tangent);
+  const AnyOutput gradient = arguments.like_lead("grad_scores", grad_scores);
+  const auto along = arguments.result("directional", directional);
+  run(place, arguments, options.k, Scratch::second_order,
+      [&](const auto& lead, const auto& execution) {
+        const auto in = Arguments::typed_as(lead, direction);
+        const auto out = Arguments::typed_as(lead, gradient);
+        if constexpr (kOnCpu<decltype(execution)>) {
+          const double total = topk_loss_double_backward(lead, labels, options, slopes, in, out,
+                                                         along.per_row, execution);
+          if (along.reduced.given()) along.reduced.store(0, total);
+        } else {
+          topk_loss_double_backward(lead, labels, options, slopes, in, out, along.reduced,
+                                    along.per_row, execution, arguments.device_tau);
+        }
+      });
+}
+
+}  // namespace
+
+void bind_loss(nb::module_& module) {
+  nb::class_<LossOptions>(module, "LossOptions");
+  module.def("loss_options", plain_options, nb::arg("kind"), nb::arg("k"), nb::arg("tau"),
+             nb::arg("alpha"), nb::arg("ignore_index"), nb::arg("reduction"));
+  module.def("loss_state_size", state_size, nb::arg("rows"), nb::arg("kind"), nb::arg("k"));
+
+  const nb::arg place("place");
+  const nb::arg options("options");
+  module.def("topk_loss", forward, place, array_arg("scores"), array_arg("target"),
+             array_arg("weight").none(), array_arg("rank_weight").none(), array_arg("tau").none(),
+             array_arg("loss"), array_arg("state").none(), options);
+  module.def("topk_loss_backward", backward, place, array_arg("scores"),
+             array_arg("rank_weight").none(), array_arg("state"), array_arg("upstream"),
+             array_arg("gradient"), options);
+  module.def("topk_loss_double_backward", double_backward, place, array_arg("scores"),
+             array_arg("target"), array_arg("weight").none(), array_arg("rank_weight").none(),
+             array_arg("tau").none(), array_arg("upstream"), array_arg("tangent"),
+             array_arg("grad_scores"), array_arg("directional"), options);
+}
+
+}  // namespace ksubset::python

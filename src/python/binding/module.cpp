@@ -1,0 +1,32 @@
+#include "module.hpp"
+
+#include <utility>
+
+#include "openmp_executor.hpp"
+#include "place.hpp"
+
+NB_MODULE(_native, module) {
+  using namespace ksubset::python;
+
+  OpenMpExecutor::watch_for_forks();
+  module.attr("version") = KSUBSET_PYTHON_VERSION;
+  module.attr("built_with_cuda") = KSUBSET_PYTHON_CUDA != 0;
+
+  nb::class_<Place>(module, "Place");
+  module.def(
+      "on_threads", [](int threads, bool openmp) { return Place{threads, openmp}; },
+      nb::arg("threads"), nb::arg("openmp"));
+  module.def(
+      "on_stream",
+      [](std::uintptr_t stream, nb::object allocate) {
+        return Place{1, false, stream, std::move(allocate)};
+      },
+      nb::arg("stream"), nb::arg("allocate"));
+  module.def(
+      "has_rows",
+      [](const InArray& array, int axis) { return row_layout(array, axis).has_value(); },
+      array_arg("array"), nb::arg("axis"));
+
+  bind_esp(module);
+  bind_loss(module);
+}

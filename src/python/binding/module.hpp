@@ -1,0 +1,11 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace ksubset::python {
+
+// One of these for each part of the library. ksubset/_native.pyi declares what they define.
+void bind_esp(nanobind::module_& module);
+void bind_loss(nanobind::module_& module);
+
+}  // namespace ksubset::python

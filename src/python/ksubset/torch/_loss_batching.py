@@ -1,0 +1,79 @@
+"""vmap of a loss: a batch of problems becomes one problem with all their rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ksubset.torch._operator import batch_first
+
+
+class Fold:
+    """`problem` is the folded one. It is not reduced, since each member has a mean of its own."""
+
+    @staticmethod
+    def fits(problem_dims: Sequence[int | None]) -> bool:
+        """The rows of one call share their weights and tau."""
+        return all(dim is None for dim in problem_dims[1:4])
+
+    def __init__(self, size: int, target_dim: int | None, problem: Sequence[Any]) -> None:
+        target, self._weight, *_, self._ignore_index, self._reduction = problem
+        self._size = size
+        self._target = batch_first(target, target_dim, size)
+        self.problem = (self._fold(self._target), *problem[1:-1], "none")
+
+    def scores(self, scores: Tensor, dim: int | None) -> Tensor:
+        return self._fold(batch_first(scores, dim, self._size))
+
+    def upstream(self, upstream: Tensor, dim: int | None) -> Tensor:
+        """The upstream gradient of each row."""
+        upstream = batch_first(upstream, dim, self._size)
+        if self._reduction == "mean":
+            upstream = upstream * self._mean_factor()
+        if self._reduction != "none":
+            ones = (1,) * (self._target.ndim - 1)
+            upstream = upstream.reshape(self._size, *ones).expand(self._target.shape)
+        return self._fold(upstream)
+
+    def unfold(self, folded: Tensor) -> Tensor:
+        if self._target.ndim == 1:
+            return folded
+        return folded.reshape(*self._target.shape[:2], *folded.shape[1:])
+
+    def reduce(self, per_row: Tensor) -> Tensor:
+        per_row = self.unfold(per_row)
+        if self._reduction == "none":
+            return per_row
+        total = _member_sums(per_row)
+        return total if self._reduction == "sum" else total * self._mean_factor()
+
+    def _fold(self, batched: Tensor) -> Tensor:
+        """A member that is a single row has no axis of rows to merge with."""
+        return batched if self._target.ndim == 1 else batched.flatten(0, 1)
+
+    def _mean_factor(self) -> Tensor:
+        counted = self._target != self._ignore_index
+        if self._weight is not None:
+            # A label out of range is for the kernel to report.
+            labels = self._target.clamp(0, self._weight.shape[0] - 1)
+            counted = torch.where(counted, self._weight[labels.unsqueeze(-1)].squeeze(-1), 0)
+        total = _member_sums(counted)
+        return torch.where(total == 0, 0, total.reciprocal())
+
+
+def _member_sums(batched: Tensor) -> Tensor:
+    return batched.unsqueeze(-1).flatten(1).sum(1, dtype=torch.float64)
+
+
+def map_batch(
+    operator: Callable[..., Any], size: int, dims: Sequence[int | None], args: Sequence[Any]
+) -> tuple[Any, int]:
+    """One call for each member, where the members cannot be folded."""
+    results = [
+        operator(*(a if d is None else a.select(d, i) for a, d in zip(args, dims, strict=True)))
+        for i in range(size)
+    ]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(torch.stack(outputs) for outputs in zip(*results, strict=True)), 0
