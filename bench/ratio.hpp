@@ -52,7 +52,10 @@ struct Problem {
   Problem(Index rows, Index cols, double spread) : scores(rows * cols), target(rows) {
     std::mt19937_64 random(1);
     std::normal_distribution<float> normal(0, static_cast<float>(spread));
-    for (T& score : scores) score = detail::convert<T>(normal(random));
+    // Drawing is slow, so large batches repeat a prime number of draws: no two rows are alike.
+    constexpr std::size_t kDraws = 2097169;
+    for (std::size_t i = 0; i < scores.size(); ++i)
+      scores[i] = i < kDraws ? detail::convert<T>(normal(random)) : scores[i - kDraws];
     for (Index& label : target) label = static_cast<Index>(random() % cols);
   }
 };

@@ -21,7 +21,7 @@ struct Point {
 
 std::vector<Point> grid() {
   std::vector<Point> points;
-  for (const Index n : {2, 3, 10, 33, 100, 1000, 32768, 131072}) {
+  for (const Index n : {2, 3, 10, 33, 100, 384, 1000, 32768, 131072}) {
     std::vector<Index> ks{1, 2, 5, 8, 9, 20, 100};
     if (n <= 100) ks.insert(ks.end(), {n / 2, n - 2, n - 1, n});
     std::sort(ks.begin(), ks.end());
@@ -127,7 +127,7 @@ TEST(AccuracyTable, DISABLED_WholeGrid) {
   for (const Point& point : points) {
     const Trial trial(random, point);
     for (const auto& [path, backend] : backends)
-      trial.run(*backend, worst[{path, std::max<Index>(point.n, 100)}]);
+      trial.run(*backend, worst[{path, std::max<Index>(point.n, 384)}]);
   }
   std::printf("%zu points\n| path | n up to | loss | gradient | marginals |\n", points.size());
   for (const auto& [key, errors] : worst) {

@@ -18,7 +18,7 @@ void summarise(const Batch& batch, double scale, const Segments& segments,
   for (Index task = 0; task < batch.scores.rows * segments.count; ++task) {
     const Index row = task / segments.count;
     const Index begin = task % segments.count * segments.length() - lead_of(batch.scores, row);
-    Summary<Real, Tangent> summary;
+    Summary<Real, Tangent, kShortTerms> summary;
     for (Index col = begin; col < begin + segments.length();) {
       Real scores[kBatch];
       Real tangents[kBatch];
@@ -42,9 +42,11 @@ void write_row(const Batch& batch, const Record<const double>& record, double fa
       item[0] = static_cast<Real>(batch.scores.get(row, col));
       const Real tangent[] = {static_cast<Real>(Tangent ? batch.tangent.get(row, col) : 0)};
       if (record.shape.terms > kShortTerms) {
-        ItemGradient<Real, Tangent, true>(record, factor).apply(item, tangent);
+        ItemGradient<Real, Tangent, kAllTerms>(record, factor).apply(item, tangent);
+      } else if (record.shape.terms > kFewTerms) {
+        ItemGradient<Real, Tangent, kShortTerms>(record, factor).apply(item, tangent);
       } else {
-        ItemGradient<Real, Tangent, false>(record, factor).apply(item, tangent);
+        ItemGradient<Real, Tangent, kFewTerms>(record, factor).apply(item, tangent);
       }
     }
     batch.gradient.set(row, col, item[0]);
@@ -63,6 +65,19 @@ void write_gradient(const Batch& batch, const double* records, RecordShape shape
     const Record record(records, shape, row);
     write(batch, record, factor(row) * record.weight(), row);
   }
+}
+
+template <class Objective>
+double solve_short(const Batch& batch, const Objective& objective, Index row,
+                   const Record<double>& record) {
+  std::vector<float> copy(batch.scores.cols);
+  for (Index col = 0; col < batch.scores.cols; ++col)
+    copy[col] = static_cast<float>(batch.scores.get(row, col));
+  if (small_degree(batch.k) == 2)
+    return ShortRow<2>().solve(copy.data(), batch, objective, row, record);
+  if (small_degree(batch.k) == 5)
+    return ShortRow<5>().solve(copy.data(), batch, objective, row, record);
+  return ShortRow<kShortTerms>().solve(copy.data(), batch, objective, row, record);
 }
 
 class DeviceCodeBackend final : public Backend {
@@ -121,7 +136,9 @@ class DeviceCodeBackend final : public Backend {
     for (Index row = 0; row < rows; ++row) {
       Arena arena(scratch.data());
       const Record record(batch.records, shape, batch.differentiates() ? row : 0);
-      total += Solver(arena, plan.geometry).solve(SoloTeam(), batch, objective, row, record);
+      total += has_short_rows<Solver>(batch.scores.cols, batch.k)
+                   ? solve_short(batch, objective, row, record)
+                   : Solver(arena, plan.geometry).solve(SoloTeam(), batch, objective, row, record);
     }
     return total;
   }

@@ -52,12 +52,17 @@ KSUBSET_HD inline double tangent_of(Dual x) { return x.tangent; }
 
 KSUBSET_HD inline double exp(double x) { return std::exp(x); }
 KSUBSET_HD inline double log(double x) { return std::log(x); }
-KSUBSET_HD inline double log1p(double x) { return std::log1p(x); }
+/// For x above -1. It corrects for the rounding of 1 + x, and is several times faster than
+/// std::log1p.
+KSUBSET_HD inline double log1p(double x) {
+  const double sum = 1 + x;
+  return std::log(sum) + (x - (sum - 1)) / sum;
+}
 KSUBSET_HD inline Dual exp(Dual x) {
   const double y = std::exp(x.value);
   return {y, y * x.tangent};
 }
 KSUBSET_HD inline Dual log(Dual x) { return {std::log(x.value), x.tangent / x.value}; }
-KSUBSET_HD inline Dual log1p(Dual x) { return {std::log1p(x.value), x.tangent / (1 + x.value)}; }
+KSUBSET_HD inline Dual log1p(Dual x) { return {log1p(x.value), x.tangent / (1 + x.value)}; }
 
 }  // namespace ksubset::detail

@@ -20,7 +20,9 @@ double parallel_rows(const Execution& execution, Index rows, Index cols, MakeWor
   // A task is some tens of microseconds: a row costs about as much as 128 more columns would.
   constexpr Index kTaskItems = 16384;
   constexpr Index kMostTasks = 4096;
-  const Index grain = greater(ceil_div(kTaskItems, cols + 128), ceil_div(rows, kMostTasks));
+  Index grain = greater(ceil_div(kTaskItems, cols + 128), ceil_div(rows, kMostTasks));
+  if (grain > 8)
+    grain = round_up(grain, 16);  // Short rows are worked on a vector of rows at a time.
   const Index tasks = ceil_div(rows, grain);
   if (tasks == 0) return 0;
   const int threads =

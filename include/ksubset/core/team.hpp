@@ -24,8 +24,8 @@ struct SoloTeam {
   KSUBSET_HD static int sum_before(int /*x*/) { return 0; }
   /// Adds 1 to a counter that the team shares, and returns what it held.
   KSUBSET_HD static int claim(int* counter) { return (*counter)++; }
-  /// The first members, no more than a warp, for steps too small to share among all.
-  KSUBSET_HD static SoloTeam front() { return {}; }
+  /// The first members, no more than `most` or a warp, for steps too small to share among all.
+  KSUBSET_HD static SoloTeam front(int /*most*/) { return {}; }
 };
 
 template <class Team, class N>

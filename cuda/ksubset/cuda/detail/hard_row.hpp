@@ -41,9 +41,9 @@ class HardRow {
     Index mine = 0;
     scan_.visit(
         team,
-        [&](Real score, auto col) {
+        [&](Real score, Index col) {
           if (score < floor || ++mine > capacity_) return;
-          if (const int slot = team.claim(listed_); slot < capacity_) items_[slot] = {score, col()};
+          if (const int slot = team.claim(listed_); slot < capacity_) items_[slot] = {score, col};
         },
         [] {});
     const Index listed = team.sum(mine);
@@ -63,8 +63,8 @@ class HardRow {
     Index high = cols - 1;
     while (high - low > 1) {
       const Index middle = low + (high - low) / 2;
-      const auto no_later = [&](Real score, auto col) {
-        return score > kth || (score == kth && col() <= middle);
+      const auto no_later = [&](Real score, Index col) {
+        return score > kth || (score == kth && col <= middle);
       };
       (scan_.count(team, no_later) >= k ? high : low) = middle;
     }

@@ -26,9 +26,18 @@ class Launcher {
                             own_records ? shape.size() : 0, execution_.workspace);
     check_workspace(plan.workspace_bytes);
     if (own_records) batch.records = plan.records;
+    if (has_short_rows<Solver>(batch.scores.cols, batch.k)) {
+      const int degree = small_degree(batch.k);
+      const auto kernel = degree == 2   ? short_kernel<2, Objective>
+                          : degree == 5 ? short_kernel<5, Objective>
+                                        : short_kernel<kShortTerms, Objective>;
+      launch(kernel, ceil_div(rows, kSmallTeamBlock), kSmallTeamBlock,
+             kSmallTeamBlock * (batch.scores.cols | 1) * sizeof(float), batch, objective, shape,
+             plan.shares);
+      return plan;
+    }
     const Segments& segments = plan.geometry.segments;
-    if (segments.count > 0)
-      summarise(batch, objective.temperature, segments, Solver::Sums::kCount > kShortTerms);
+    if (segments.count > 0) summarise(batch, objective.temperature, segments, shape);
     launch(solve_kernel<Solver, Objective>, plan.blocks, plan.block, plan.shared_bytes, batch,
            objective, shape, plan);
     return plan;
@@ -48,32 +57,38 @@ class Launcher {
                       const RowFactor& factor) const {
     const Index width = batch.scores.cols + most_lead(batch.scores);
     const Index thread_items = Packs<float>::kPacks * kPackBytes / batch.scores.element_bytes();
-    Pieces pieces{0, 2, 0, batch.scores.col_stride != 1 && batch.scores.row_stride == 1};
+    // Reading a record costs as much as a round, so a thread does several if there is enough work.
+    const int rounds = batch.scores.rows * width >= thread_items << 19 ? 4 : 2;
+    Pieces pieces{0, rounds, 0, batch.scores.col_stride != 1 && batch.scores.row_stride == 1};
 #ifdef KSUBSET_TUNE
-    pieces.rounds = tune("ROUNDS", 2);
+    pieces.rounds = tune("ROUNDS", rounds);
 #endif
     while (!pieces.down_rows && (1 << pieces.log_lanes) < kWarp &&
-           (thread_items << pieces.log_lanes) < width) {
+           ((pieces.log_lanes < 2 ? 1 : pieces.rounds) * thread_items << pieces.log_lanes) <
+               width) {
       ++pieces.log_lanes;
     }
     pieces.per_row = ceil_div(width, (pieces.rounds * thread_items) << pieces.log_lanes);
     const Index blocks =
         ceil_div((batch.scores.rows * pieces.per_row) << pieces.log_lanes, kStreamBlock);
     with_scalar(batch.scores.type, [&]<class T>(T) {
-      const auto kernel = shape.second_order          ? gradient_kernel<T, true, true>
-                          : shape.terms > kShortTerms ? gradient_kernel<T, false, true>
-                                                      : gradient_kernel<T, false, false>;
+      const auto kernel = shape.second_order          ? gradient_kernel<T, true, kAllTerms>
+                          : shape.terms > kShortTerms ? gradient_kernel<T, false, kAllTerms>
+                          : shape.terms > kFewTerms   ? gradient_kernel<T, false, kShortTerms>
+                                                      : gradient_kernel<T, false, kFewTerms>;
       launch(kernel, blocks, kStreamBlock, 0, batch, records, shape, factor, pieces);
     });
   }
 
  private:
   void summarise(const Batch& batch, const Temperature& temperature, const Segments& segments,
-                 bool tangent) const {
+                 RecordShape shape) const {
     const Index blocks = ceil_div(batch.scores.rows * segments.count * kSegmentLanes, kStreamBlock);
     with_scalar(batch.scores.type, [&]<class T>(T) {
-      launch(tangent ? summarise_kernel<T, true> : summarise_kernel<T, false>, blocks, kStreamBlock,
-             0, batch, temperature, segments);
+      const auto kernel = shape.second_order        ? summarise_kernel<T, true, kShortTerms>
+                          : shape.terms > kFewTerms ? summarise_kernel<T, false, kShortTerms>
+                                                    : summarise_kernel<T, false, kFewTerms>;
+      launch(kernel, blocks, kStreamBlock, 0, batch, temperature, segments);
     });
   }
 

@@ -5,58 +5,66 @@
 namespace ksubset::gpu::detail {
 
 /// The items that one thread holds at a time: kPacks packs of 16 bytes, so that several loads are
-/// in flight. Neighbouring threads hold neighbouring packs.
+/// in flight.
 template <class T>
 struct Packs {
-  using Real = RealOf<T>;
   static constexpr int kPacks = 4;
   static constexpr int kWidth = kPackBytes / sizeof(T);
   static constexpr int kItems = kPacks * kWidth;
+  using Items = RealOf<T>[kItems];
+};
 
-  /// The first pack's column, which may be negative, and the columns from pack to pack.
-  Index first;
-  int step;
+/// One thread's way into a row, from column `first` on, which may be negative. It moves the packs
+/// at `at`, `at + step`, ...; neighbouring threads start a pack apart.
+template <class T, class Void>
+class Cursor : Packs<T> {
+ public:
+  using Packs<T>::kPacks;
+  using Packs<T>::kWidth;
+  using Real = RealOf<T>;
+  using Element = typename AnyView<Void>::template Element<T>;
 
-  template <class U>
-  __device__ static VectorView<U> row_of(U* data, const Layout& layout, Index row) {
-    return {data + layout.row_offset(row), layout.cols, layout.col_stride};
+  __device__ Cursor(const AnyView<Void>& matrix, Index row, Index first)
+      : own_(matrix.template as<T>() + matrix.row_offset(row) + first * matrix.col_stride),
+        stride_(matrix.col_stride),
+        begin_(static_cast<int>(greater<Index>(-first, 0))),
+        end_(static_cast<int>(lesser<Index>(matrix.cols - first, 1 << 30))),
+        // No pack ends at or below 0, so this turns whole packs off.
+        aligned_end_(stride_ == 1 && reinterpret_cast<std::uintptr_t>(own_) % kPackBytes == 0 ? end_
+                                                                                              : 0) {
   }
 
   /// Columns outside the row read as `fill`.
-  __device__ void load(VectorView<const T> row, Real fill, Real (&items)[kItems]) const {
-    const Window window = window_of(row);
-    const T* const own = row.data + first * row.stride;
+  __device__ void load(int at, int step, Real fill, typename Packs<T>::Items& items) const {
     uint4 packs[kPacks];
+    if (whole(at, at + (kPacks - 1) * step)) {
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      const int at = p * step;
-      if (window.holds_pack(at)) {
-        packs[p] = __ldg(reinterpret_cast<const uint4*>(own + at));
-      } else {
-        packs[p] = gather(own + at * row.stride, row.stride, window.begin - at, window.end - at,
-                          convert<T>(fill));
+      for (int p = 0; p < kPacks; ++p)
+        packs[p] = __ldg(reinterpret_cast<const uint4*>(own_ + at + p * step));
+    } else {
+#pragma unroll
+      for (int p = 0; p < kPacks; ++p, at += step) {
+        packs[p] = whole(at, at) ? __ldg(reinterpret_cast<const uint4*>(own_ + at))
+                                 : gather(own_ + at * stride_, stride_, begin_ - at, end_ - at,
+                                          convert<T>(fill));
       }
     }
 #pragma unroll
-    for (int i = 0; i < kItems; ++i)
+    for (int i = 0; i < kPacks * kWidth; ++i)
       items[i] = convert<Real>(bit_cast<Pack>(packs[i / kWidth]).at[i % kWidth]);
   }
 
-  __device__ void store(VectorView<T> row, const Real (&items)[kItems]) const {
-    const Window window = window_of(row);
-    T* const own = row.data + first * row.stride;
+  __device__ void store(int at, int step, const typename Packs<T>::Items& items) const {
 #pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      const int at = p * step;
+    for (int p = 0; p < kPacks; ++p, at += step) {
       Pack pack;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) pack.at[i] = convert<T>(items[p * kWidth + i]);
-      if (window.holds_pack(at)) {
+      if (whole(at, at)) {
         // Streamed, so that gradients do not push the scores yet to be reread out of the cache.
-        __stcs(reinterpret_cast<uint4*>(own + at), bit_cast<uint4>(pack));
-      } else if (at < window.end) {
-        scatter(own + at * row.stride, row.stride, window.begin - at, window.end - at,
-                bit_cast<uint4>(pack));
+        __stcs(reinterpret_cast<uint4*>(own_ + at), bit_cast<uint4>(pack));
+      } else if (at < end_) {
+        scatter(own_ + at * stride_, stride_, begin_ - at, end_ - at, bit_cast<uint4>(pack));
       }
     }
   }
@@ -66,22 +74,9 @@ struct Packs {
     T at[kWidth];
   };
 
-  /// The row's columns counted from `first`, cut down to 32 bits.
-  struct Window {
-    int begin;
-    int end;
-    bool aligned;
-
-    __device__ bool holds_pack(int at) const {
-      return aligned && at >= begin && at + kWidth <= end;
-    }
-  };
-
-  __device__ Window window_of(VectorView<const T> row) const {
-    return {
-        static_cast<int>(greater<Index>(-first, 0)),
-        static_cast<int>(lesser<Index>(row.size - first, 1 << 30)),
-        row.stride == 1 && reinterpret_cast<std::uintptr_t>(row.data + first) % kPackBytes == 0};
+  /// Whether the packs from `first` to `last` are aligned and inside the row.
+  __device__ bool whole(int first, int last) const {
+    return first >= begin_ && last + kWidth <= aligned_end_;
   }
 
   // For the ends of a row, and strided rows. Inlined, these double the registers that a kernel
@@ -99,6 +94,12 @@ struct Packs {
       if (i >= begin && i < end) to[i * stride] = bit_cast<Pack>(bits).at[i];
     }
   }
+
+  Element* own_;
+  Index stride_;
+  int begin_;
+  int end_;
+  int aligned_end_;
 };
 
 /// task / count and task % count; in 32 bits where they fit, which is several times faster.

@@ -2,6 +2,7 @@
 
 #include "ksubset/core/path.hpp"
 #include "ksubset/cuda/detail/hard_row.hpp"
+#include "ksubset/cuda/detail/short_row.hpp"
 #include "ksubset/cuda/detail/tuned_row.hpp"
 
 // How a call is shared among threads, and where its workspace goes. Both follow from the shape
@@ -12,7 +13,7 @@ namespace ksubset::gpu::detail {
 inline constexpr int kWarp = 32;
 inline constexpr int kMostTeam = 512;
 /// Threads in a block whose teams are warps or smaller.
-inline constexpr int kSmallTeamBlock = 128;
+inline constexpr int kSmallTeamBlock = 64;
 inline constexpr Index kMostPartials = 256;
 
 /// A row's loss and weight, or a sum of those.
@@ -33,10 +34,10 @@ inline int team_size_for(Index rows, Index cols, Index k, bool tree) {
 #ifdef KSUBSET_TUNE
   if (tune("TEAM", 0)) return tune("TEAM", 0);
 #endif
-  if (cols <= 128 && k <= kShortTerms) return 8;
+
   // Large k and the tree need scratch in global memory, which limits how many teams there are.
   const Index wanted = tree || k > 32 ? kMostTeam : 65536 / greater<Index>(rows, 1);
-  int size = kWarp;
+  int size = k <= kShortTerms ? 8 : kWarp;
   while (size < kMostTeam && size < wanted && size < cols / (tree ? 4 : 32)) size *= 2;
   return size;
 }
@@ -88,6 +89,13 @@ struct Plan {
     workspace_bytes = arena.used();
   }
 };
+
+/// Whether ShortRow takes the place of this solver.
+template <class Solver>
+bool has_short_rows(Index cols, Index k) {
+  return std::is_same_v<Solver, TunedRow<float, double>> && cols <= kMostShortCols &&
+         k <= kShortTerms;
+}
 
 template <class Solver>
 struct Use {

@@ -39,6 +39,55 @@ __global__ __launch_bounds__(kMostTeam, KSUBSET_SOLVE_BLOCKS) void solve_kernel(
   }
 }
 
+/// A warp copies 32 short rows into shared memory with whole-line reads; then each thread solves
+/// one.
+template <int K, class Objective>
+__global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
+    const __grid_constant__ Batch batch, const __grid_constant__ Objective objective,
+    const RecordShape shape, Share* shares) {
+  constexpr int kShortBatch = 16;  // loads in flight
+  extern __shared__ float tiles[];
+  const AnyInput& scores = batch.scores;
+  const auto cols = static_cast<int>(scores.cols);
+  const int pitch = cols | 1;  // Odd, so that the threads' rows start in different banks.
+  const int lane = threadIdx.x % kWarp;
+  float* const tile = tiles + (threadIdx.x - lane) * pitch;
+  const Index row = Index{blockIdx.x} * kSmallTeamBlock + threadIdx.x;
+  const Index offset = scores.row_offset(lesser(row, scores.rows - 1));
+  const bool by_rows = scores.col_stride == 1;
+  const auto copy = [&](auto* data) {
+    // Item lane + 32 * i of the tile; or, for a batch stored by columns, item i of the lane's row.
+    int r = by_rows ? lane / cols : lane;
+    int c = by_rows ? lane % cols : 0;
+    const int r_step = by_rows ? kWarp / cols : 0;
+    const int c_step = by_rows ? kWarp % cols : 1;
+    for (int done = 0; done < cols; done += kShortBatch) {
+      float held[kShortBatch];
+      int at[kShortBatch];
+#pragma unroll
+      for (int i = 0; i < kShortBatch; ++i) {
+        const Index start = __shfl_sync(~0U, offset, r);
+        at[i] = r * pitch + c;
+        if (done + i < cols) held[i] = convert<float>(data[start + c * scores.col_stride]);
+        c += c_step;
+        r += r_step + (c >= cols ? 1 : 0);
+        c -= c >= cols ? cols : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < kShortBatch; ++i) {
+        if (done + i < cols) tile[at[i]] = held[i];
+      }
+    }
+  };
+  with_data<float>(scores, 0, copy);
+  __syncwarp();
+  if (row >= scores.rows) return;
+  const Record record(batch.records, shape, batch.differentiates() ? row : 0);
+  const double value = ShortRow<K>().solve(tile + lane * pitch, batch, objective, row, record);
+  if constexpr (std::is_same_v<Objective, LossObjective>)
+    shares[row] = {value, objective.row_weight(row)};
+}
+
 inline constexpr int kReduceBlock = 512;
 
 /// Where the sum of all shares goes.

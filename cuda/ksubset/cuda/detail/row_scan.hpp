@@ -5,6 +5,17 @@
 
 namespace ksubset::gpu::detail {
 
+/// Calls `use` with a typed pointer into scores that are worked on in Real, so that its loop does
+/// not ask for the type.
+template <class Real, class Use>
+KSUBSET_HD void with_data(const AnyInput& scores, Index offset, Use use) {
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    if (scores.type == ScalarType::float16) return use(scores.as<Float16>() + offset);
+    if (scores.type == ScalarType::bfloat16) return use(scores.as<BFloat16>() + offset);
+  }
+  use(scores.as<Real>() + offset);
+}
+
 /// What a team needs to know to lay out its scratch memory and read rows.
 struct RowGeometry {
   Index cols = 0;
@@ -38,9 +49,6 @@ class RowScan {
   }
 
   [[nodiscard]] KSUBSET_HD bool segmented() const { return segments_.count > 0; }
-  [[nodiscard]] KSUBSET_HD Real score(Index col) const {
-    return scores_->load<Real>(offset_ + col * scores_->col_stride);
-  }
   template <class Sums>
   [[nodiscard]] KSUBSET_HD const Sums& sums(int segment) const {
     return static_cast<const Sums*>(segments_.sums)[first_segment_ + segment];
@@ -74,53 +82,71 @@ class RowScan {
     return team.max(best);
   }
 
-  /// Picks the label's segment and those whose top is `wanted`, for `visit`. Calls
-  /// `other(segment, top)` for each of the rest, on one member.
+  /// Calls `other(segment, top)`, on one member, for each segment that is not the label's and whose
+  /// top is not `wanted`. Returns how many this member passed over.
   template <class Team, class Wanted, class Other>
-  KSUBSET_HD void choose(const Team& team, Wanted wanted, Other other) {
-    if (!segmented()) return;
-    const Index labelled = label_ < 0 ? -1 : (label_ + lead_) >> segments_.log_length;
-    int mine = 0;
+  KSUBSET_HD int pass_over(const Team& team, Wanted wanted, Other other) const {
+    int passed = 0;
     for (int s = team.rank(); s < segments_.count; s += team.size()) {
-      if (s == labelled || wanted(top(s))) {
-        ++mine;
+      if (s == labelled() || wanted(top(s))) {
+        ++passed;
       } else {
         other(s, top(s));
       }
     }
+    return passed;
+  }
+
+  /// As `pass_over`, and keeps the segments passed over for `visit`.
+  template <class Team, class Wanted, class Other>
+  KSUBSET_HD void choose(const Team& team, Wanted wanted, Other other) {
+    if (!segmented()) return;
+    int mine = pass_over(team, wanted, other);
     team.sync();
     int next = team.sum_before(mine);
     chosen_count_ = team.sum(mine);
     for (int s = team.rank(); mine > 0; s += team.size()) {
-      if (s != labelled && !wanted(top(s))) continue;
+      if (s != labelled() && !wanted(top(s))) continue;
       chosen_[next++] = s;
       --mine;
     }
     team.sync();
   }
 
-  /// Calls `item(score, col)` on one member for each chosen item but the label and masked ones,
-  /// with `col` a function that gives its column, and `pause()` after every few. Loads are issued a
-  /// batch at a time, to overlap their latencies.
+  /// Calls `item(score, col)` on one member for each chosen item but the label and masked ones, and
+  /// `pause()` after every few. Loads are issued eight at a time, to overlap their latencies.
   template <class Team, class Visit, class Pause>
   KSUBSET_HD void visit(const Team& team, Visit item, Pause pause) const {
-    constexpr int kBatch = 8;
-    const Index count = segmented() ? Index{chosen_count_} << segments_.log_length : cols_;
-    for (Index first = team.rank(); first < count; first += Index{kBatch} * team.size()) {
-      Real batch[kBatch];
-      for_type([&](auto* items) {
+    // A strand is eight items, `step` apart; neighbouring members take neighbouring strands.
+    constexpr int kLogStrand = 3;
+    const int log_step = segments_.log_length - kLogStrand;
+    const int step =
+        segmented() ? 1 << log_step : static_cast<int>(ceil_div(cols_, 1 << kLogStrand));
+    const Index strands = segmented() ? Index{chosen_count_} << log_step : step;
+    for (Index strand = team.rank(); strand < strands; strand += team.size()) {
+      const Index first = !segmented()
+                              ? strand
+                              : (Index{chosen_[strand >> log_step]} << segments_.log_length) +
+                                    (strand & (step - 1)) - lead_;
+      const auto near = [&](Index col) {
+        return static_cast<int>(greater<Index>(lesser<Index>(col - first, 1 << 20), -1));
+      };
+      const int begin = near(0);
+      const int end = near(cols_);
+      const int label = near(label_);
+      Real batch[1 << kLogStrand];
+      with_data<Real>(*scores_, offset_, [&](auto* items) {
+        Index offset = first * scores_->col_stride;
         KSUBSET_UNROLL
-        for (int i = 0; i < kBatch; ++i) {
-          const Index at = first + Index{i} * team.size();
-          const Index col = at < count ? column(at) : -1;
-          const bool real = col >= 0 && col < cols_ && col != label_;
-          batch[i] = real ? convert<Real>(items[col * scores_->col_stride]) : masked();
+        for (int i = 0; i < 1 << kLogStrand; ++i, offset += step * scores_->col_stride) {
+          const int at = i * step;
+          batch[i] =
+              at >= begin && at < end && at != label ? convert<Real>(items[offset]) : masked();
         }
       });
       KSUBSET_UNROLL
-      for (int i = 0; i < kBatch; ++i) {
-        if (batch[i] > masked())
-          item(batch[i], [&] { return column(first + Index{i} * team.size()); });
+      for (int i = 0; i < 1 << kLogStrand; ++i) {
+        if (batch[i] > masked()) item(batch[i], first + Index{i} * step);
       }
       pause();
     }
@@ -130,7 +156,7 @@ class RowScan {
   template <class Team, class Holds>
   [[nodiscard]] KSUBSET_HD Index count(const Team& team, Holds holds) const {
     Index mine = 0;
-    visit(team, [&](Real value, auto col) { mine += holds(value, col) ? 1 : 0; }, [] {});
+    visit(team, [&](Real value, Index col) { mine += holds(value, col) ? 1 : 0; }, [] {});
     return team.sum(mine);
   }
 
@@ -144,7 +170,7 @@ class RowScan {
     // Ties at the floor are the usual reason to be here, and the first step settles those.
     for (Key middle = low + 1; high - low > 1; middle = low + (high - low) / 2) {
       const Real bound = score_of(middle);
-      const auto reaches = [&](Real value, auto) { return value >= bound; };
+      const auto reaches = [&](Real value, Index) { return value >= bound; };
       (bound <= floor || count(team, reaches) >= rank ? low : high) = middle;
     }
     return score_of(low);
@@ -169,22 +195,8 @@ class RowScan {
   [[nodiscard]] KSUBSET_HD Real top(int segment) const {
     return static_cast<const Real*>(segments_.tops)[first_segment_ + segment];
   }
-  [[nodiscard]] KSUBSET_HD Index column(Index at) const {
-    if (!segmented()) return at;
-    const Index segment = chosen_[at >> segments_.log_length];
-    return (segment << segments_.log_length) + (at & (segments_.length() - 1)) - lead_;
-  }
-
-  /// Calls `use` with a typed pointer to the row, so that its loop does not ask for the type.
-  template <class Use>
-  KSUBSET_HD void for_type(Use use) const {
-    if (sizeof(Real) == sizeof(double) || scores_->type == ScalarType::float32) {
-      use(scores_->as<Real>() + offset_);
-    } else if (scores_->type == ScalarType::float16) {
-      use(scores_->as<Float16>() + offset_);
-    } else {
-      use(scores_->as<BFloat16>() + offset_);
-    }
+  [[nodiscard]] KSUBSET_HD int labelled() const {
+    return label_ < 0 ? -1 : static_cast<int>((label_ + lead_) >> segments_.log_length);
   }
 
   [[nodiscard]] KSUBSET_HD Real group_maximum(int group) const {
@@ -193,7 +205,7 @@ class RowScan {
       for (int s = group; s < segments_.count; s += groups_) best = greater(best, top(s));
       return best;
     }
-    for_type([&](auto* items) {
+    with_data<Real>(*scores_, offset_, [&](auto* items) {
       for (Index col = group; col < cols_; col += groups_) {
         const Real value = convert<Real>(items[col * scores_->col_stride]);
         best = greater(best, lesser(value, -masked()));

@@ -12,7 +12,7 @@ inline constexpr int kStreamBlock = 256;
 /// Threads that summarise one segment.
 inline constexpr int kSegmentLanes = 8;
 
-template <class T, bool Tangent>
+template <class T, bool Tangent, int Terms>
 __global__ __launch_bounds__(kStreamBlock, Tangent ? 2 : 4) void summarise_kernel(
     const __grid_constant__ Batch batch, const __grid_constant__ Temperature temperature,
     const Segments segments) {
@@ -26,18 +26,19 @@ __global__ __launch_bounds__(kStreamBlock, Tangent ? 2 : 4) void summarise_kerne
   Index row;
   Index segment;
   divide(task, segments.count, row, segment);
-  const auto scores = Held::row_of(batch.scores.as<T>(), batch.scores, row);
-  const Index begin = (segment << segments.log_length) - lead_of(batch.scores, row);
+  const Index first =
+      (segment << segments.log_length) - lead_of(batch.scores, row) + lane * Held::kWidth;
+  const Cursor<T, const void> scores(batch.scores, row, first);
   const Real scale = binary_scale<Real>(temperature.scale());
 
-  Summary<Real, Tangent> summary;
-  for (int done = 0; done < segments.length(); done += kSegmentLanes * Held::kItems) {
-    const Held held{begin + done + lane * Held::kWidth, kSegmentLanes * Held::kWidth};
-    Real items[Held::kItems];
-    Real tangents[Held::kItems] = {};
-    held.load(scores, static_cast<Real>(-kInf), items);
+  Summary<Real, Tangent, Terms> summary;
+  constexpr int kStep = kSegmentLanes * Held::kWidth;
+  for (int at = 0; at < segments.length(); at += Held::kPacks * kStep) {
+    typename Held::Items items;
+    typename Held::Items tangents = {};
+    scores.load(at, kStep, static_cast<Real>(-kInf), items);
     if constexpr (Tangent)
-      held.load(Held::row_of(batch.tangent.as<T>(), batch.tangent, row), 0, tangents);
+      Cursor<T, const void>(batch.tangent, row, first).load(at, kStep, 0, tangents);
     summary.add(items, tangents, scale);
   }
 
@@ -49,7 +50,8 @@ __global__ __launch_bounds__(kStreamBlock, Tangent ? 2 : 4) void summarise_kerne
 #pragma unroll
   for (int gap = 1; gap < kSegmentLanes; gap *= 2) {
 #pragma unroll
-    for (Real& sum : summary.sums.at) sum += __shfl_xor_sync(~0U, sum, gap);
+    for (int m = 0; m < (Tangent ? 2 * kShortTerms : Terms); ++m)
+      summary.sums.at[m] += __shfl_xor_sync(~0U, summary.sums.at[m], gap);
   }
   if (lane != 0 || own != task) return;
   static_cast<Real*>(segments.tops)[task] = summary.checked_top();
@@ -66,10 +68,10 @@ struct Pieces {
 };
 
 /// Writes gradients from records.
-template <class T, bool Tangent, bool Long>
+template <class T, bool Tangent, int Terms>
 __global__ __launch_bounds__(
     kStreamBlock, Tangent ? 2
-                  : sizeof(T) == 4 && !Long
+                  : sizeof(T) <= 4 && Terms != kAllTerms
                       ? 4
                       : 3) void gradient_kernel(const __grid_constant__ Batch batch,
                                                 const double* __restrict__ records,
@@ -90,36 +92,39 @@ __global__ __launch_bounds__(
   } else {
     divide(task, pieces.per_row, row, piece);
   }
-  const int round_items = team.size() * Held::kItems;
-  const Index begin = piece * pieces.rounds * round_items - lead_of(batch.scores, row);
-  const Index end = lesser(begin + pieces.rounds * round_items, batch.scores.cols);
-  const auto out = Held::row_of(batch.gradient.as<T>(), batch.gradient, row);
+  const int step = team.size() * Held::kWidth;
+  const int most = pieces.rounds * Held::kPacks * step;
+  const Index begin = piece * most - lead_of(batch.scores, row);
+  const auto length = static_cast<int>(lesser<Index>(most, batch.scores.cols - begin));
+  const Index first = begin + team.rank() * Held::kWidth;
+  const Cursor<T, void> out(batch.gradient, row, first);
   const Record record(records, shape, row);
   const double factor = row_factor(row) * record.weight();
-  const auto held_at = [&](Index col) {
-    return Held{col + team.rank() * Held::kWidth, team.size() * Held::kWidth};
-  };
 
-  Real items[Held::kItems];
+  typename Held::Items items;
   if (record.has_polynomial()) {
-    const ItemGradient<Real, Tangent, Long> gradient(record, factor);
-    const auto scores = Held::row_of(batch.scores.as<T>(), batch.scores, row);
-    for (Index col = begin; col < end; col += round_items) {
-      Real tangents[Held::kItems] = {};
-      held_at(col).load(scores, static_cast<Real>(-kInf), items);
+    const ItemGradient<Real, Tangent, Terms> gradient(record, factor);
+    const Cursor<T, const void> scores(batch.scores, row, first);
+    for (int at = 0; at < length; at += Held::kPacks * step) {
+      typename Held::Items tangents = {};
+      scores.load(at, step, static_cast<Real>(-kInf), items);
       if constexpr (Tangent)
-        held_at(col).load(Held::row_of(batch.tangent.as<T>(), batch.tangent, row), 0, tangents);
+        Cursor<T, const void>(batch.tangent, row, first).load(at, step, 0, tangents);
       gradient.apply(items, tangents);
-      held_at(col).store(out, items);
+      out.store(at, step, items);
     }
   } else {
 #pragma unroll
     for (Real& item : items) item = static_cast<Real>(record.fill());
-    for (Index col = begin; col < end; col += round_items) held_at(col).store(out, items);
+    for (int at = 0; at < length; at += Held::kPacks * step) out.store(at, step, items);
   }
   team.sync();
-  record.for_fixes(greater<Index>(begin, 0), end, team.rank(), team.size(),
-                   [&](Index col, double value) { out[col] = convert<T>(factor * value); });
+  if (length <= 0) return;
+  T* const to = batch.gradient.as<T>() + batch.gradient.row_offset(row);
+  record.for_fixes(greater<Index>(begin, 0), begin + length, team.rank(), team.size(),
+                   [&](Index col, double value) {
+                     to[col * batch.gradient.col_stride] = convert<T>(factor * value);
+                   });
 }
 
 }  // namespace ksubset::gpu::detail

@@ -56,7 +56,7 @@ class DeviceTeam {
 
   __device__ int rank() const { return static_cast<int>(threadIdx.x) & (size_ - 1); }
   __device__ int size() const { return size_; }
-  __device__ WarpTeam front() const { return lanes_; }
+  __device__ WarpTeam front(int most) const { return WarpTeam(lesser(lanes_.size(), most)); }
   __device__ static int claim(int* counter) { return atomicAdd(counter, 1); }
   __device__ void sync() const {
     if (size_ > kWarp) {

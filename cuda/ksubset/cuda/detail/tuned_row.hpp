@@ -33,7 +33,7 @@ class TunedRow {
       scan_.open(batch.scores, row, start.label);
       heads = summarise(team, batch, row, split);
     }
-    const auto front = team.front();
+    const auto front = team.front(batch.k <= kShortTerms ? 16 : 32);
     if (team.rank() >= front.size()) return 0;
     return chain_.solve(front, batch, objective, row, start, split, heads, record).value;
   }
@@ -49,7 +49,7 @@ class TunedRow {
               : attempt == guessed ? scan_.threshold(team)
                                    : scan_.exact(team, 2 * batch.k - 1, shift);
       if (shift == static_cast<Real>(kInf)) return -1;
-      const double capped = capped_sum(team, shift);
+      const double capped = capped_sum(team, shift, batch.k);
       if (attempt == largest && capped < static_cast<double>(2 * batch.k - 1)) continue;
       const Real unit = Split::unit_for<Real>(capped, batch.k);
       split = {shift, unit};
@@ -62,17 +62,23 @@ class TunedRow {
     }
   }
 
+  /// The sum of min(weight, 1), or less. Less makes a longer head, which at small k is cheaper than
+  /// reading segments twice.
   template <class Team>
-  KSUBSET_HD double capped_sum(const Team& team, Real shift) {
+  KSUBSET_HD double capped_sum(const Team& team, Real shift, Index k) {
     double total = 0;
+    const auto wanted = [&](Real top) { return top > shift; };
+    const auto summarised = [&](int segment, Real top) {
+      total += weight_of(top, shift, scale_) * scan_.template sums<Sums>(segment).at[0];
+    };
+    if (scan_.segmented() && k <= kShortTerms) {
+      scan_.pass_over(team, wanted, summarised);
+      return team.sum(total);
+    }
     Real part = 0;
-    scan_.choose(
-        team, [&](Real top) { return top > shift; },
-        [&](int segment, Real top) {
-          total += weight_of(top, shift, scale_) * scan_.template sums<Sums>(segment).at[0];
-        });
+    scan_.choose(team, wanted, summarised);
     scan_.visit(
-        team, [&](Real score, auto) { part += lesser<Real>(weight_of(score, shift, scale_), 1); },
+        team, [&](Real score, Index) { part += lesser<Real>(weight_of(score, shift, scale_), 1); },
         [&] {
           total += part;
           part = 0;
@@ -98,12 +104,12 @@ class TunedRow {
         });
     scan_.visit(
         team,
-        [&](Real score, auto col) {
+        [&](Real score, Index col) {
           const Real u = u_of(score);
           if (u <= 1) {
-            part.add(u, kIsDual<N> ? static_cast<Real>(batch.tangent.get(row, col())) : 0);
+            part.add(u, kIsDual<N> ? static_cast<Real>(batch.tangent.get(row, col)) : 0);
           } else if (const int slot = team.claim(heads_); slot < capacity) {
-            chain_.head[slot] = {score, col()};
+            chain_.head[slot] = {score, col};
           }
         },
         [&] {
@@ -123,7 +129,7 @@ class TunedRow {
       if (value_of(chain_.power_sums[done - 1]) > kVanished) {
         scan_.visit(
             team,
-            [&](Real score, auto col) {
+            [&](Real score, Index col) {
               const double u = weight_of(score, shift, scale_) * unit;
               if (u <= kShortLimit<Real> || u > 1) return;
               double base = 1;
@@ -132,7 +138,7 @@ class TunedRow {
                 if ((bits & 1) != 0) base *= square;
               }
               PowerSums<double, kIsDual<N>> own;
-              own.add(u, kIsDual<N> ? batch.tangent.get(row, col()) : 0);
+              own.add(u, kIsDual<N> ? batch.tangent.get(row, col) : 0);
               KSUBSET_UNROLL
               for (int m = 0; m < Sums::kCount; ++m) total.at[m] += base * own.at[m];
             },

@@ -32,35 +32,41 @@ KSUBSET_HD Real weight_of(Real score, Real shift, Real scale) {
   return binary_exp(std::fmin(std::fmax((score - shift) * scale, Real{-2000}), Real{60}));
 }
 
+/// The streaming kernels are built for this many powers, for kShortTerms, and for any number.
+inline constexpr int kFewTerms = 5;
+inline constexpr int kAllTerms = kShortTerms + 1;
+
 /// Sums of u^m for m up to kShortTerms, and with a tangent v, sums of v * u^m.
 template <class Real, bool Tangent>
 struct alignas(16) PowerSums {
   static constexpr int kCount = Tangent ? 2 * kShortTerms : kShortTerms;
   Real at[kCount] = {};
 
+  /// Leaves the sums past `Terms` as they are.
+  template <int Terms = kShortTerms>
   KSUBSET_HD void add(Real u, [[maybe_unused]] Real v) {
+    constexpr int kHalf = (Terms + 1) / 2;
     const Real square = u * u;
-    const Real cube = square * u;
-    const Real fourth = square * square;
-    const Real powers[] = {u, square, cube, fourth};
+    const Real powers[] = {u, square, square * u, square * square};
     KSUBSET_UNROLL
-    for (int m = 0; m < 4; ++m) {
+    for (int m = 0; m < kHalf; ++m) {
       at[m] += powers[m];
-      at[m + 4] += powers[m] * fourth;
+      if (m + kHalf < Terms) at[m + kHalf] += powers[m] * powers[kHalf - 1];
       if constexpr (Tangent) {
         const Real along = u > 0 ? v * powers[m] : 0;
         at[kShortTerms + m] += along;
-        at[kShortTerms + m + 4] += along * fourth;
+        if (m + kHalf < Terms) at[kShortTerms + m + kHalf] += along * powers[kHalf - 1];
       }
     }
   }
 
   /// These sums with every u multiplied by `factor`.
+  template <int Terms = kShortTerms>
   [[nodiscard]] KSUBSET_HD PowerSums scaled(Real factor) const {
     PowerSums result;
     Real power = 1;
     KSUBSET_UNROLL
-    for (int m = 0; m < kShortTerms; ++m) {
+    for (int m = 0; m < Terms; ++m) {
       power *= factor;
       result.at[m] = at[m] * power;
       if constexpr (Tangent) result.at[kShortTerms + m] = at[kShortTerms + m] * power;
@@ -76,13 +82,13 @@ struct alignas(16) PowerSums {
 };
 
 /// The largest of some scores, and the power sums of their weights counted from it.
-template <class Real, bool Tangent>
+template <class Real, bool Tangent, int Terms>
 struct Summary {
   Real top = static_cast<Real>(-kInf);
   PowerSums<Real, Tangent> sums;
 
   KSUBSET_HD void raise(Real new_top, Real scale) {
-    sums = sums.scaled(weight_of(top, new_top, scale));
+    sums = sums.template scaled<Terms>(weight_of(top, new_top, scale));
     top = new_top;
   }
 
@@ -94,7 +100,8 @@ struct Summary {
     raise(new_top, scale);
     const Real shift = top > static_cast<Real>(-kInf) ? top : 0;
     KSUBSET_UNROLL
-    for (int i = 0; i < Count; ++i) sums.add(binary_exp((scores[i] - shift) * scale), tangents[i]);
+    for (int i = 0; i < Count; ++i)
+      sums.template add<Terms>(binary_exp((scores[i] - shift) * scale), tangents[i]);
   }
 
   /// The top, or +inf if a score was NaN or +inf: either of them makes the sums NaN.
@@ -103,15 +110,16 @@ struct Summary {
   }
 };
 
-/// A record's polynomials, times a factor, as a function of an item's score. `Long` must be set if
-/// the record has more than kShortTerms terms.
-template <class Real, bool Tangent, bool Long>
+/// A record's polynomials, times a factor, as a function of an item's score. `Terms` is at least
+/// the record's count, or else kAllTerms.
+template <class Real, bool Tangent, int Terms>
 class ItemGradient {
  public:
   KSUBSET_HD ItemGradient(const Record<const double>& record, double factor)
       : record_(record),
         factor_(factor),
-        shift_(static_cast<Real>(record.shift())),
+        // With no tail, every weight is to be 0.
+        shift_(static_cast<Real>(record.shift() > -kInf ? record.shift() : kInf)),
         scale_(binary_scale<Real>(record.scale())),
         unit_(static_cast<Real>(record.unit())),
         short_(short_polynomial<Real>(record, factor)) {}
@@ -121,20 +129,21 @@ class ItemGradient {
   KSUBSET_HD void apply(Real (&scores)[Count], const Real (&tangents)[Count]) const {
     KSUBSET_UNROLL
     for (int i = 0; i < Count; ++i) {
-      const Real u = weight_of(scores[i], shift_, scale_) * unit_;
+      const Real u = binary_exp((scores[i] - shift_) * scale_) * unit_;
       const Real v = Tangent && u > 0 ? tangents[i] : 0;
       scores[i] = horner(short_.plain, u);
       if constexpr (Tangent) scores[i] += horner(short_.tangent, u) * v;
-      if (Long && u > kShortLimit<Real>)
+      if (Terms == kAllTerms && u > kShortLimit<Real>)
         scores[i] = static_cast<Real>(factor_ * in_full(record_, u, v));
     }
   }
 
  private:
   KSUBSET_HD static Real horner(const Real (&coefficients)[kShortTerms], Real u) {
-    Real sum = coefficients[kShortTerms - 1];
+    constexpr int kCount = lesser(Terms, kShortTerms);
+    Real sum = coefficients[kCount - 1];
     KSUBSET_UNROLL
-    for (int m = kShortTerms - 2; m >= 0; --m) sum = sum * u + coefficients[m];
+    for (int m = kCount - 2; m >= 0; --m) sum = sum * u + coefficients[m];
     return sum * u;
   }
 

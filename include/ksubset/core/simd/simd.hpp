@@ -59,3 +59,5 @@ class FlushDenormals {
 #include "ksubset/core/simd/for_each_target.inc"
 #define KSUBSET_SIMD_BODY "ksubset/core/simd/storage.inc"
 #include "ksubset/core/simd/for_each_target.inc"
+#define KSUBSET_SIMD_BODY "ksubset/core/simd/transpose.inc"
+#include "ksubset/core/simd/for_each_target.inc"

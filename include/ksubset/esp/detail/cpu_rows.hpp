@@ -3,6 +3,7 @@
 #include "ksubset/core/parallel_rows.hpp"
 #include "ksubset/esp/detail/chain.hpp"
 #include "ksubset/esp/detail/gradient_writer.hpp"
+#include "ksubset/esp/detail/short_rows.hpp"
 #include "ksubset/esp/detail/tree.hpp"
 
 // The tuned CPU path makes four SIMD passes over a row, of which only the first and last leave
@@ -179,6 +180,13 @@ double solve_rows(const char* function, const Batch& batch, const Objective& obj
     });
   }
   const auto& kernels = row_kernels<T>(path);
+  if constexpr (std::is_same_v<RealOf<T>, float> && !kIsDual<N>) {
+    if (is_short(cols, batch.k)) {
+      return parallel_rows(execution, rows, cols, [&](Arena& arena) {
+        return ShortWorker<Objective>(arena, path, kernels, batch, objective, factor);
+      });
+    }
+  }
   return parallel_rows(execution, rows, cols, [&](Arena& arena) {
     return TunedWorker<RealOf<T>, N, Objective>(arena, kernels, batch, objective, factor);
   });

@@ -15,6 +15,7 @@ struct EspObjective {
   Temperature temperature{};
 
   [[nodiscard]] KSUBSET_HD Index lowest() const { return greater<Index>(first, 0); }
+  [[nodiscard]] KSUBSET_HD Index first_ratio() const { return values.given() ? 0 : lowest(); }
   KSUBSET_HD static RowStart start(Index /*row*/) { return {}; }
 
   template <class Team, class N>

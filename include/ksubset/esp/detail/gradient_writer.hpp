@@ -54,9 +54,11 @@ inline void write_fill(const AnyOutput& gradient, Index row, double fill) {
 template <class Double>
 void write_fixes(const Record<Double>& record, double factor, const AnyOutput& gradient,
                  Index row) {
-  const Index offset = gradient.row_offset(row);
-  record.for_fixes(0, gradient.cols, 0, 1, [&](Index col, double value) {
-    gradient.store(offset + col * gradient.col_stride, factor * value);
+  with_scalar(gradient.type, [&]<class T>(T) {
+    const VectorView<T> out(gradient.as<T>() + gradient.row_offset(row), gradient.cols,
+                            gradient.col_stride);
+    record.for_fixes(0, out.size, 0, 1,
+                     [=](Index col, double value) { out[col] = convert<T>(factor * value); });
   });
 }
 
@@ -65,7 +67,7 @@ template <class Real, class Double>
 void write_polynomial(const Record<Double>& record, double factor, const RowBuffer<Real>& buffer,
                       const Real* tangent, const NearItems& near, const AnyOutput& gradient,
                       Index row) {
-  buffer.emit(short_polynomial<Real>(record, factor), tangent, gradient, row);
+  buffer.emit(short_polynomial<Real>(record, factor), buffer.values, tangent, gradient, row);
   if (near.count == 0) return;
   const Index padded = near.pad();
   double* const plain = near.scratch;

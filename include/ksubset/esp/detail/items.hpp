@@ -47,7 +47,15 @@ KSUBSET_HD void sort_items(const Team& team, Item* items, Index count) {
     return;
   }
 #endif
-  network_sort(team, items, count);
+  if (count > team.size()) return network_sort(team, items, count);
+  // A member for each item, which counts those before it.
+  const bool busy = team.rank() < count;
+  const Item own = busy ? items[team.rank()] : Item{};
+  int place = 0;
+  for (int i = 0; i < count; ++i) place += items[i] < own ? 1 : 0;
+  team.sync();
+  if (busy) items[place] = own;
+  team.sync();
 }
 
 }  // namespace ksubset::detail

@@ -11,6 +11,7 @@
 // dF / d log e_j, and the solver carries that back to the scores. An objective has:
 //
 //   Index lowest() const          dF / d log e_j is 0 below this degree
+//   Index first_ratio() const     F does not read the ratios below this one
 //   Temperature temperature       x = temperature.scale() * score
 //   RowStart start(row) const
 //   RowEnd<N> finish(team, batch, row, start, ratios, upstream) const

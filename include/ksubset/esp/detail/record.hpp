@@ -67,7 +67,7 @@ struct Record {
     fix_count() = 0;
   }
   KSUBSET_HD void set_fix(Index i, Index col, double value) const {
-    fix(i)[0] = static_cast<double>(col);
+    fix(i)[0] = bit_cast<double>(kColumnBias + static_cast<std::uint64_t>(col));
     fix(i)[1] = value;
   }
 
@@ -75,14 +75,20 @@ struct Record {
   /// [begin, end). A record comes back from the caller, so nothing in it is trusted as an index.
   template <class Write>
   KSUBSET_HD void for_fixes(Index begin, Index end, int first, int step, Write write) const {
-    const double count = fix_count();
-    for (Index i = first; i < shape.fixes && static_cast<double>(i) < count; i += step) {
-      const double col = fix(i)[0];
-      if (col >= static_cast<double>(begin) && col < static_cast<double>(end)) {
-        write(static_cast<Index>(col), fix(i)[1]);
+    const auto count =
+        static_cast<Index>(lesser(greater(fix_count(), 0.0), static_cast<double>(shape.fixes)));
+    const Double* const fixes = fix(0);
+    for (Index i = first; i < count; i += step) {
+      const std::uint64_t col = bit_cast<std::uint64_t>(fixes[2 * i]) - kColumnBias;
+      if (col - static_cast<std::uint64_t>(begin) < static_cast<std::uint64_t>(end - begin)) {
+        write(static_cast<Index>(col), fixes[2 * i + 1]);
       }
     }
   }
+
+ private:
+  /// A column is kept as the double 2^52 + column, whose low bits are the column itself.
+  static constexpr std::uint64_t kColumnBias = 0x4330000000000000;
 };
 
 /// Fills in the record of a row whose gradient is 0 or NaN throughout.
@@ -91,7 +97,20 @@ KSUBSET_HD void record_constant(const Team& team, const Record<double>& record, 
   if (team.rank() == 0) record.set_constant(slope == Slope::zero ? 0 : kNaN);
 }
 
-/// Completes a record whose first `heads` fixes are set. `step[j]` is e_j / e_(j+1) with weights
+/// Completes a record whose coefficients and first `heads` fixes are set.
+template <class N>
+KSUBSET_HD void seal_record(const Record<double>& record, double shift, double scale, double unit,
+                            Index heads, const RowStart& start, const RowEnd<N>& end) {
+  if (start.label >= 0) record.set_fix(heads++, start.label, output_of(end.label_slope, scale));
+  record.shift() = shift;
+  record.scale() = scale;
+  record.unit() = unit;
+  record.weight() = end.weight;
+  record.fill() = -1;
+  record.fix_count() = static_cast<double>(heads);
+}
+
+/// Works out the coefficients, and seals the record. `step[j]` is e_j / e_(j+1) with weights
 /// counted in u, and at most 1. Overwrites `upstream`.
 template <class Team, class N>
 KSUBSET_HD void finish_record(const Team& team, const Record<double>& record, double shift,
@@ -113,14 +132,7 @@ KSUBSET_HD void finish_record(const Team& team, const Record<double>& record, do
       record.coefficients(1)[m - 1] = static_cast<double>(m) * sum.value * scale;
     }
   }
-  if (team.rank() != 0) return;
-  if (start.label >= 0) record.set_fix(heads++, start.label, output_of(end.label_slope, scale));
-  record.shift() = shift;
-  record.scale() = scale;
-  record.unit() = unit;
-  record.weight() = end.weight;
-  record.fill() = -1;
-  record.fix_count() = static_cast<double>(heads);
+  if (team.rank() == 0) seal_record(record, shift, scale, unit, heads, start, end);
 }
 
 /// The first terms of a record's polynomials, times the row's factor, and 0 past `terms`.

@@ -53,16 +53,16 @@ class RowBuffer {
     return values[rank_ - 1];
   }
 
-  /// Writes the polynomials of the weights in `values`, which it may overwrite.
-  void emit(const ShortPolynomial<Real>& polynomial, const Real* tangent, const AnyOutput& matrix,
-            Index row) const {
+  /// Writes the polynomials of the weights in `u`, which is padded like `values` and may be
+  /// overwritten.
+  void emit(const ShortPolynomial<Real>& polynomial, Real* u, const Real* tangent,
+            const AnyOutput& matrix, Index row) const {
     const Index offset = matrix.row_offset(row);
     if (matrix.col_stride == 1) {
-      return kernels.emit(values, tangent, cols, polynomial, matrix.address(offset));
+      return kernels.emit(u, tangent, cols, polynomial, matrix.address(offset));
     }
-    kernels.emit_real(values, tangent, round_up(cols, kGroups), polynomial, values);
-    for (Index col = 0; col < cols; ++col)
-      matrix.store(offset + col * matrix.col_stride, values[col]);
+    kernels.emit_real(u, tangent, round_up(cols, kGroups), polynomial, u);
+    for (Index col = 0; col < cols; ++col) matrix.store(offset + col * matrix.col_stride, u[col]);
   }
 
   /// A row of `matrix` as memory to prefetch, if there is such a row and it is contiguous.

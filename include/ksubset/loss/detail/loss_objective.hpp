@@ -22,6 +22,8 @@ struct LossObjective {
     return options.kind == LossKind::smooth ? options.k - 1 : 0;
   }
 
+  [[nodiscard]] KSUBSET_HD Index first_ratio() const { return lowest(); }
+
   /// What a row adds to the divisor of the mean.
   [[nodiscard]] KSUBSET_HD double row_weight(Index row) const {
     const Index label = target[row];
@@ -45,13 +47,12 @@ struct LossObjective {
     Loss<N> loss = unread<N>(start);
     if (ratios.degree >= 0) {
       const double own = batch.scores.get(row, start.label);
-      // The label's weight over its value: 1, with the label's tangent.
-      const N own_weight = own > -kInf ? along_tangent<N>(1, batch, row, start.label) : N(1);
-      loss = options.kind == LossKind::smooth
-                 ? smooth(team, own, own_weight, ratios, upstream)
-                 : cross_entropy(team, own, own_weight, ratios, upstream);
+      // Divides by the label's weight, whose value is in the gaps: only its tangent is left.
+      const N per_own = own > -kInf ? N(1) - along_tangent<N>(0, batch, row, start.label) : N(1);
+      loss = options.kind == LossKind::smooth ? smooth(team, own, per_own, ratios, upstream)
+                                              : cross_entropy(team, own, per_own, ratios, upstream);
     }
-    return publish(team, row, loss, temperature.scale());
+    return publish(team, row, loss, kIsDual<N> ? temperature.scale() : 1);
   }
 
   /// The hard loss, from the k-th rival; its score is -inf if there are fewer than k, and NaN if
@@ -64,7 +65,9 @@ struct LossObjective {
     Loss<N> loss = unread<N>(start);
     if (rival.score < kInf) {
       const double own = batch.scores.get(row, start.label);
-      const double value = rival.score > -kInf ? margin(rival.score, own) : 0;
+      const double value =
+          rival.score > -kInf ? options.alpha + (rival.score - own) / static_cast<double>(options.k)
+                              : 0;
       loss = {Slope::zero, greater(value, 0.0)};
       if (value > 0 && own > -kInf) {
         const N lead = along_tangent<N>(0, batch, row, rival.index) -
@@ -98,10 +101,6 @@ struct LossObjective {
     return {Slope::undefined, number<N>(kNaN, kNaN)};
   }
 
-  [[nodiscard]] KSUBSET_HD double margin(double rival, double own) const {
-    return options.alpha + (rival - own) / static_cast<double>(options.k);
-  }
-
   template <class Team, class N>
   KSUBSET_HD RowEnd<N> publish(const Team& team, Index row, const Loss<N>& loss,
                                double tangent_scale) const {
@@ -114,15 +113,16 @@ struct LossObjective {
   }
 
   template <class Team, class N>
-  KSUBSET_HD Loss<N> smooth(const Team& team, double own, N own_weight, const Ratios<N>& ratios,
+  KSUBSET_HD Loss<N> smooth(const Team& team, double own, N per_own, const Ratios<N>& ratios,
                             N* upstream) const {
     const Index k = options.k;
     if (ratios.degree < k) return {Slope::zero, 0};
     if (own == -kInf) return {Slope::zero, kInf};
     // u = gap / tau + log(ratio). The ratio is within a factor n of 1, so the sign of a large u is
     // the gap's, and past 200 softplus(u) is u to the last bit.
-    const double gap = margin(ratios.level[k - 1], own);
-    const N ratio = ratios.ratio[k - 1] / own_weight;
+    const double share = temperature.numerator;
+    const double gap = options.alpha + (ratios.level[k - 1] - own) * share;
+    const N ratio = ratios.ratio[k - 1] * per_own;
     const double tau = temperature.tau();
     N value = 0;
     N chance = 1;
@@ -133,7 +133,7 @@ struct LossObjective {
       value = log1p(odds) * tau;
       chance = logistic(odds);
     }
-    const N slope = chance * (1 / static_cast<double>(k));
+    const N slope = chance * share;
     if (team.rank() == 0) {
       upstream[k - 1] = -slope;
       upstream[k] = slope;
@@ -156,27 +156,27 @@ struct LossObjective {
   };
 
   template <class N>
-  KSUBSET_HD Rank<N> rank(Index j, double own, N own_weight, const Ratios<N>& ratios) const {
+  KSUBSET_HD Rank<N> rank(Index j, double own, N per_own, const Ratios<N>& ratios) const {
     const double prior = options.rank_weight.get(j - 1);
     if (prior == 0) return {-kInf, 0};
     // With fewer than j rivals the label is certain to be among the first j.
     if (j > ratios.degree) return {log(prior), 0};
     if (own == -kInf) return {-kInf, 0};
     const double gap = (ratios.level[j - 1] - own) * temperature.scale();
-    const N ratio = ratios.ratio[j - 1] / own_weight;
+    const N ratio = ratios.ratio[j - 1] * per_own;
     if (gap > 200) return {N(log(prior) - lesser(gap, 1e308)) - log(ratio), 1};
     const N odds = ratio * exp(gap);
     return {N(log(prior)) - log1p(odds), logistic(odds)};
   }
 
   template <class Team, class N>
-  KSUBSET_HD Loss<N> cross_entropy(const Team& team, double own, N own_weight,
-                                   const Ratios<N>& ratios, N* upstream) const {
+  KSUBSET_HD Loss<N> cross_entropy(const Team& team, double own, N per_own, const Ratios<N>& ratios,
+                                   N* upstream) const {
     const Index k = options.k;
     double peak = -kInf;
     int bad = 0;
     for (Index j = 1 + team.rank(); j <= k; j += team.size()) {
-      const double term = value_of(rank(j, own, own_weight, ratios).log_term);
+      const double term = value_of(rank(j, own, per_own, ratios).log_term);
       if (!(term < kInf)) bad = 1;
       peak = greater(term, peak);
     }
@@ -187,7 +187,7 @@ struct LossObjective {
     N total = 0;
     N missed = 0;
     for (Index j = 1 + team.rank(); j <= k; j += team.size()) {
-      const Rank<N> part = rank(j, own, own_weight, ratios);
+      const Rank<N> part = rank(j, own, per_own, ratios);
       const N term = exp(part.log_term - N(peak));
       upstream[j] = term * part.miss;
       total += term;

@@ -1,0 +1,225 @@
+// Passes over a group of short rows, one row in each lane.
+
+/// Lets `v` sink into a descending list from place `first` on, and drops the smallest.
+template <int Size>
+KSUBSET_INLINE void insert(Vec<float> (&list)[Size], Vec<float> v, int first = 0) {
+  KSUBSET_UNROLL
+  for (int i = 0; i < Size; ++i) {
+    if (i < first) continue;
+    const Vec<float> lower = min(list[i], v);
+    list[i] = max(list[i], v);
+    v = lower;
+  }
+}
+
+/// A list of Size / Rank places for the Rank-th largest of every four columns. Its i-th has
+/// i * Rank - 1 items above it, so no more than those can be among the Size largest of all.
+template <int Size, int Rank>
+struct Runners {
+  static constexpr int kPlaces = Size / Rank;
+  Vec<float> list[greater(kPlaces, 1)];
+
+  KSUBSET_INLINE Runners() {
+    KSUBSET_UNROLL
+    for (auto& place : list) place = splat(static_cast<float>(-kInf));
+  }
+  KSUBSET_INLINE void offer(Vec<float> v) {
+    if constexpr (kPlaces > 0) insert(list, v);
+  }
+  KSUBSET_INLINE void merge_into(Vec<float> (&top)[Size]) const {
+    KSUBSET_UNROLL
+    for (int i = 0; i < kPlaces; ++i) insert(top, list[i], (i + 1) * Rank - 1);
+  }
+};
+
+KSUBSET_INLINE void order(Vec<float>& high, Vec<float>& low) {
+  const Vec<float> lower = min(high, low);
+  high = max(high, low);
+  low = lower;
+}
+
+/// Fills the tile, masks the labels, and finds each row's Size largest rivals.
+template <int Size>
+KSUBSET_INLINE void read_group(ShortGroup& group, Vec<float> (&top)[Size]) {
+  constexpr Index kWidth = kLanes<float>;
+  const auto infinity = static_cast<float>(kInf);
+  float* const tile = group.tile;
+  const Index cols = group.cols;
+  auto clean = splat<std::int32_t>(-1);
+  for (Index col = 0; col < cols; col += 4) {
+    const Index first = lesser(col, greater<Index>(cols - 4, 0));
+    Vec<float> columns[4];
+    load_columns(group.rows, first, columns);
+    KSUBSET_UNROLL
+    for (int c = 0; c < 4; ++c) {
+      store(tile + (first + c) * kWidth, columns[c]);
+      clean &= columns[c] < infinity;
+    }
+  }
+  std::memcpy(group.clean, &clean, sizeof clean);
+  for (Index col = cols; col % 4 != 0; ++col) store(tile + col * kWidth, splat(-infinity));
+  for (int lane = 0; lane < kWidth; ++lane) {
+    if (group.label[lane] >= 0) tile[group.label[lane] * kWidth + lane] = -infinity;
+  }
+
+  Runners<Size, 1> first;
+  Runners<Size, 2> second;
+  Runners<Size, 3> third;
+  Runners<Size, 4> fourth;
+  for (Index col = 0; col < cols; col += 4) {
+    Vec<float> v[4];
+    KSUBSET_UNROLL
+    for (int c = 0; c < 4; ++c) v[c] = load(tile + (col + c) * kWidth);
+    order(v[0], v[1]);
+    order(v[2], v[3]);
+    order(v[0], v[2]);
+    order(v[1], v[3]);
+    order(v[1], v[2]);
+    first.offer(v[0]);
+    second.offer(v[1]);
+    third.offer(v[2]);
+    fourth.offer(v[3]);
+  }
+  second.merge_into(first.list);
+  third.merge_into(first.list);
+  fourth.merge_into(first.list);
+  KSUBSET_UNROLL
+  for (int i = 0; i < Size; ++i) top[i] = first.list[i];
+}
+
+/// Sums the powers of the tail's weights, writes those out by rows, and marks the head's columns.
+template <int K>
+KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Vec<float> (&totals)[K]) {
+  const Vec<float> scale = splat(group.scale);
+  const float* const tile = group.tile;
+  float* const weights = group.weights;
+  const Index stride = group.stride;
+  const Index cols = group.cols;
+  for (Index col = 0; col < cols;) {
+    Vec<float> sums[K] = {};
+    Vec<std::uint32_t> bits{};
+    std::uint32_t* const word = group.head_bits + col / 32 * kLanes<float>;
+    const Index end = lesser(cols, col + 32);
+    // Two loops, since one would be too long a chain for the processor to overlap its rounds.
+    Vec<float> block[32];
+    const Index count = round_up(end - col, 4);
+    for (Index c = 0; c < count; ++c) {
+      const Vec<float> score = load(tile + (col + c) * kLanes<float>);
+      const auto in_head = score > shift;
+      bits = bits + bits - cast<Vec<std::uint32_t>>(in_head);
+      block[c] = in_head ? Vec<float>{} : exp2((score - shift) * scale);
+    }
+    for (const Vec<float>* next = block; col < end; col += 4, next += 4) {
+      Vec<float> u[] = {next[0], next[1], next[2], next[3]};
+      KSUBSET_UNROLL
+      for (const Vec<float>& weight : u) add_short_powers<K>(weight, sums);
+      store_columns(weights + col, stride, u);
+    }
+    bits <<= static_cast<std::uint32_t>(-col & 31);
+    std::memcpy(word, &bits, sizeof bits);
+    KSUBSET_UNROLL
+    for (int m = 0; m < K; ++m) totals[m] += sums[m];
+  }
+}
+
+template <int K>
+using LaneChain = SmallChain<K, Vec<double>>;
+
+/// The lower or upper half of the lanes, widened.
+KSUBSET_INLINE Vec<double> widen_half(Vec<float> v, int half) {
+  VectorOf<float, KSUBSET_SIMD_BYTES / 2>::Type halves[2];
+  std::memcpy(halves, &v, sizeof v);
+#if KSUBSET_SIMD_BYTES == 64
+  return _mm512_maskz_cvtps_pd(0xff, halves[half]);
+#elif KSUBSET_SIMD_BYTES == 32
+  return _mm256_cvtps_pd(halves[half]);
+#else
+  return __builtin_convertvector(halves[half], Vec<double>);
+#endif
+}
+
+/// From the group's rows and labels to its levels, degrees and ratios.
+template <int K>
+void solve_group(ShortGroup& group) {
+  constexpr int kPlaces = 2 * K - 1;
+  Vec<float> top[kPlaces];
+  read_group(group, top);
+  const Vec<float> shift = top[kPlaces - 1];
+  Vec<float> sums[K] = {};
+  weigh_group<K>(group, shift, sums);
+
+  Vec<std::int32_t> finite{};
+  for (int i = 0; i < kMostPlaces; i += 4) {
+    Vec<float> four[4];
+    KSUBSET_UNROLL
+    for (int c = 0; c < 4; ++c) {
+      four[c] = i + c < kPlaces ? top[i + c] : splat(static_cast<float>(-kInf));
+      finite -= four[c] > static_cast<float>(-kInf);
+    }
+    store_columns(&group.level[0][i], kMostPlaces, four);
+  }
+  std::memcpy(group.finite, &finite, sizeof finite);
+  store(group.shift, shift);
+
+  auto* const chains = new (group.chains) LaneChain<K>[2];
+  for (int i = 0; i + 1 < kPlaces; ++i) {
+    const Vec<float> present = top[i] > shift ? splat(1.0F) : Vec<float>{};
+    const Vec<float> gap = exp2((top[i + 1] - top[i]) * group.scale);
+    KSUBSET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      chains[half].present[i] = widen_half(present, half);
+      chains[half].gap[i] = widen_half(gap, half);
+    }
+  }
+  for (int half = 0; half < 2; ++half) {
+    for (int m = 0; m < K; ++m) chains[half].power_sums[m] = widen_half(sums[m], half);
+    chains[half].forward();
+    for (int j = 0; j < K; ++j)
+      store(&group.ratio[j][half * kLanes<double>], chains[half].ratio[j]);
+  }
+}
+
+/// From the group's upstream gradients to its coefficients, and its heads' columns and slopes.
+template <int K>
+void differentiate_group(ShortGroup& group) {
+  constexpr Index kWidth = kLanes<float>;
+  constexpr int kHeads = LaneChain<K>::kHeads;
+  auto* const chains = std::launder(static_cast<LaneChain<K>*>(group.chains));
+  double slopes[kHeads][kWidth];
+  for (int half = 0; half < 2; ++half) {
+    const Index first = half * kLanes<double>;
+    for (int j = 1; j <= K; ++j) chains[half].upstream[j] = load(&group.upstream[j][first]);
+    chains[half].backward();
+    for (int m = 0; m < K; ++m) store(&group.coefficients[m][first], chains[half].coefficients[m]);
+    for (int i = 0; i < kHeads; ++i) store(&slopes[i][first], chains[half].slope[i]);
+  }
+  const Index words = ceil_div(group.cols, 32);
+  for (int lane = 0; lane < kWidth; ++lane) {
+    if (group.records[lane] == nullptr) continue;
+    const Record record(group.records[lane], group.shape);
+    Index count = 0;
+    for (Index word = 0; word < words; word += 2) {
+      const std::uint32_t* const pair = group.head_bits + word * kWidth + lane;
+      for (auto bits = std::uint64_t{pair[0]} << 32 | (word + 1 < words ? pair[kWidth] : 0);
+           bits != 0; bits &= bits - 1) {
+        const Index col = 32 * word + 63 - std::countr_zero(bits);
+        // Tied items share a slope, so an item's place is the count of places above it.
+        const Vec<float> score = splat(group.tile[col * kWidth + lane]);
+        unsigned above = 0;
+        KSUBSET_UNROLL
+        for (int i = 0; i < kHeads; i += kWidth)
+          above |= above_bits(load(&group.level[lane][i]), score) << i;
+        record.set_fix(count++, col, slopes[std::countr_zero(~above)][lane]);
+      }
+    }
+    group.heads[lane] = count;
+  }
+}
+
+template <class = void>  // so that only a file which uses these compiles them
+ShortKernels short_kernels(Index k) {
+  static_assert(2 * sizeof(LaneChain<kShortTerms>) <= kChainBytes);
+  if (small_degree(k) == 2) return {kLanes<float>, solve_group<2>, differentiate_group<2>};
+  if (small_degree(k) == 5) return {kLanes<float>, solve_group<5>, differentiate_group<5>};
+  return {kLanes<float>, solve_group<kShortTerms>, differentiate_group<kShortTerms>};
+}
