@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# Builds for the GPU in this machine and runs every GPU check and benchmark: the tests, the opt-in
+# ones (18 GB of device memory), compute-sanitizer, and the benchmarks. Name steps to run just those.
+# It installs nothing: see scripts/install-packages.sh. CMAKE_PREFIX_PATH finds packages elsewhere.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+steps=${*:-build test large sanitize bench python}
+build=build/gpu
+tests=("$build/tests/ksubset_tests" --gtest_brief=1)
+if ! nvidia-smi --list-gpus; then
+  echo "$0: no GPU was found" >&2
+  exit 1
+fi
+
+for step in $steps; do
+  echo "== $step"
+  case $step in
+    build)
+      cmake --preset test -B "$build" -DKSUBSET_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native \
+        -DKSUBSET_BUILD_EXAMPLES=OFF -DKSUBSET_WERROR=OFF --log-level=WARNING
+      cmake --build "$build" --target ksubset_tests ksubset_cli_tests ksubset_gpu_bench
+      ;;
+    test)
+      ctest --test-dir "$build" --tests-regex cuda --output-on-failure --parallel 4 | tee "$build/ctest.log"
+      if grep -q Skipped "$build/ctest.log"; then exit 1; fi
+      ;;
+    large)
+      "${tests[@]}" --gtest_also_run_disabled_tests --gtest_filter='Gpu.DISABLED_*'
+      KSUBSET_PATHS=cuda,cuda_general "${tests[@]}" --gtest_also_run_disabled_tests --gtest_filter='*WholeGrid'
+      ;;
+    sanitize)
+      jobs=()
+      for tool in memcheck racecheck synccheck initcheck; do
+        for filter in 'Gpu.*' '*Esp*/cuda' '*Loss*/cuda' '*Enumeration/cuda_general:*TunedLimit*/cuda_general'; do
+          compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" --gtest_filter="$filter" |
+            grep -v '^Running' | sed "s|^|$tool $filter: |" &
+          jobs+=($!)
+        done
+      done
+      for job in "${jobs[@]}"; do wait "$job"; done
+      ;;
+    bench) "$build/bench/ksubset_gpu_bench" --benchmark_counters_tabular=true ;;
+    python)
+      # With the CUDA build of torch that python3 has, and its pytest, nanobind and scikit-build-core.
+      CUDAARCHS=native python3 -m pip install --quiet --no-build-isolation --no-deps --upgrade --target "$build/site" .
+      PYTHONPATH=$build/site python3 -m pytest
+      PYTHONPATH=$build/site python3 bench/python/loss_bench.py
+      ;;
+    *)
+      echo "$0: there is no step '$step'" >&2
+      exit 2
+      ;;
+  esac
+done

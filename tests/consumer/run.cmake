@@ -1,0 +1,32 @@
+# Builds the README's example as a user would, by the route in HOW, and runs it.
+function(run)
+  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+set(work ${BINARY}/consumer/${HOW})
+file(REMOVE_RECURSE ${work})
+file(MAKE_DIRECTORY ${work})
+set(configure ${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work} -DCMAKE_CXX_COMPILER=${CXX})
+
+if(HOW STREQUAL "bare")
+  run(${CXX} -std=c++20 -O2 -I ${SOURCE}/include -I ${EIGEN} ${SOURCE}/examples/quick_start.cpp
+      -o ${work}/quick_start)
+elseif(HOW STREQUAL "subdirectory")
+  run(${configure} -DSOURCE=${SOURCE})
+  run(${CMAKE_COMMAND} --build ${work})
+else()
+  run(${CMAKE_COMMAND} --install ${BINARY} --component Unspecified --prefix ${work}/prefix)
+  run(${configure} -DCMAKE_PREFIX_PATH=${work}/prefix -DWITH_CUDA=${WITH_CUDA})
+  run(${CMAKE_COMMAND} --build ${work})
+  if(WITH_CUDA)
+    run(${work}/on_gpu)
+  endif()
+  if(WITH_CLI)
+    run(${work}/prefix/bin/ksubset --version)
+  endif()
+endif()
+
+execute_process(COMMAND ${work}/quick_start OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+if(NOT output MATCHES "^loss 2.12693, gradient -0.44039")
+  message(FATAL_ERROR "quick_start printed: ${output}")
+endif()

@@ -1,0 +1,85 @@
+// Memory and thread state on the CPU, and label_rank, which has no GPU counterpart.
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "ksubset/loss/label_rank.hpp"
+#include "ksubset/loss/topk_loss.hpp"
+#include "support/cases.hpp"
+
+namespace ksubset::test {
+namespace {
+
+Index scratch_for(Index rows, Index n, Index k) {
+  const std::vector<float> scores(n);
+  const std::vector<Index> target(rows);
+  Workspace workspace;
+  topk_loss(MatrixView(scores.data(), rows, n, 0, 1), target, {.k = k}, {},
+            {.workspace = &workspace});
+  return workspace.bytes();
+}
+
+TEST(Scratch, DoesNotGrowWithRowsOrWithNTimesK) {
+  EXPECT_LE(scratch_for(2000, 1000, 20), scratch_for(1, 1000, 20) + 2000);
+  EXPECT_EQ(scratch_for(1, 40000, 100) - scratch_for(1, 20000, 100),
+            scratch_for(1, 40000, 10) - scratch_for(1, 20000, 10));
+}
+
+TEST(Denormals, AreBackAfterACall) {
+  scratch_for(1, 1000, 5);
+  volatile float smallest = std::numeric_limits<float>::min();
+  EXPECT_GT(smallest / 4, 0);
+}
+
+// Takes ten seconds or so. Untouched pages of zeros need no memory.
+TEST(Large, DISABLED_MoreThanTwoToThe32Scores) {
+  constexpr Index kRows = 32770;
+  constexpr Index kCols = 131072;
+  constexpr std::size_t kBytes = kRows * kCols * sizeof(float);
+  void* const zeros = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(zeros, MAP_FAILED);
+  const MatrixView scores(static_cast<float*>(zeros), kRows, kCols);
+  scores(kRows - 1, 9) = 5;  // An index that wrapped round would miss this.
+  const std::vector<Index> target(kRows, 9);
+  Doubles expected(kRows, 11.174040);
+  Doubles last(kCols);
+  last[9] = 5;
+  expected.back() = exact_smooth_loss(last, 9, {}).value;
+  ThreadPool pool;
+  for (const Path path : {Path::portable, Path::avx2, Path::avx512}) {
+    if (!supported(path)) continue;
+    Doubles per_row(kRows);
+    topk_loss(scores, target, {}, {.per_row = per_row}, {.executor = &pool, .path = path});
+    EXPECT_LE(largest_error(per_row, expected), 2e-6) << name(path);
+  }
+  munmap(zeros, kBytes);
+}
+
+TEST(LabelRank, CountsWhatAStableSortPutsFirst) {
+  Random random(50);
+  for (const Path path : {Path::portable, Path::best}) {
+    for (const Index n : {1, 7, 100}) {
+      const Doubles row = make_row(random, n, Pattern::ties);
+      std::vector<Index> order(n);
+      for (Index i = 0; i < n; ++i) order[i] = i;
+      std::stable_sort(order.begin(), order.end(),
+                       [&](Index a, Index b) { return row[a] > row[b]; });
+      const std::vector<float> scores(row.begin(), row.end());
+      std::vector<Index> rank(n, -7);
+      label_rank(MatrixView(scores.data(), n, n, 0, 1), order, rank, {.path = path});
+      for (Index i = 0; i < n; ++i) EXPECT_EQ(rank[i], i);
+    }
+  }
+  const auto infinity = static_cast<float>(kInf);
+  const std::vector<float> scores{-infinity, 0, 1, infinity, 1, 0};
+  const std::vector<Index> target{0, 0, -100};
+  std::vector<Index> rank(3);
+  label_rank(MatrixView(scores.data(), 3, 2), target, rank);
+  EXPECT_EQ(rank, (std::vector<Index>{2, 2, -1}));
+}
+
+}  // namespace
+}  // namespace ksubset::test
