@@ -94,8 +94,9 @@ void OutputFile::append(std::string_view bytes) { file_.write(bytes.data(), std:
 void OutputFile::finish_writing() {
   if (stream_.fd() >= 0) {
     std::string bytes(std::size_t{1} << 16, '\0');
-    for (Index done = 0; const Index got = file_.read(bytes.data(), std::ssize(bytes), done);
-         done += got) {
+    Index done = 0;
+    for (Index got = 1; got > 0; done += got) {
+      got = file_.read(bytes.data(), std::ssize(bytes), done);
       stream_.write(bytes.data(), got);
     }
   }

@@ -203,7 +203,8 @@ class Detector {
     for (const std::string_view field : header.fields) layout_.names.push_back(field_text(field));
   }
 
-  [[nodiscard]] Role guess_role(Index column, bool any_fractions, std::string& reason) const {
+  [[nodiscard]] Role guess_role(Index column, Index row_width, bool any_fractions,
+                                std::string& reason) const {
     const bool has_header = !layout_.names.empty();
     const std::string name = has_header ? layout_.names[column] : "";
     const Index height = std::ssize(rows());
@@ -211,7 +212,7 @@ class Detector {
     const Index integers = count_in_column(column, Kind::integer);
     const Index numbers = integers + count_in_column(column, Kind::fraction);
 
-    const bool at_edge = column == 0 || column >= rows()[0].width();
+    const bool at_edge = column == 0 || column >= row_width;
     if (name.empty() && empty == height && (has_header || at_edge)) return Role::blank;
     if (has_header && column == 0 && name.empty()) return Role::skipped;
     // In a lone row, or with no name above it, text may as well be a damaged number.
@@ -245,11 +246,12 @@ class Detector {
     if (!options_.side_column.empty()) settle(options_.side_column, Role::side);
 
     const bool any_fractions = has_fractions_from(layout_.first_row);
+    const Index row_width = rows()[0].width();
     Index notes = 0;
     for (Index column = 0; column < columns; ++column) {
       if (settled[column]) continue;
       std::string reason;
-      layout_.roles[column] = guess_role(column, any_fractions, reason);
+      layout_.roles[column] = guess_role(column, row_width, any_fractions, reason);
       if (reason.empty() || ++notes > 10) continue;
       options_.notify(concat(file_, ": left out ", describe_column(layout_, column), ", which ",
                              reason, "; --keep-column overrides that"));

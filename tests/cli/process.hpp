@@ -27,7 +27,8 @@ class Process {
     const char* moved = std::getenv("KSUBSET_CLI");
     const std::string program = std::filesystem::absolute(moved != nullptr ? moved : KSUBSET_CLI);
     int ends[2] = {-1, -1};
-    if (::pipe(ends) != 0 || (pid_ = ::fork()) < 0) io::fail_system("sh", "start");
+    pid_ = ::pipe(ends) == 0 ? ::fork() : -1;
+    if (pid_ < 0) io::fail_system("sh", "start");
     if (pid_ == 0) {
       ::dup2(ends[0], STDIN_FILENO);
       ::dup2(out_.fd(), STDOUT_FILENO);

@@ -216,8 +216,7 @@ TEST_F(Files, TablesAreReadAsPeopleSaveThem) {
            "1.5,-2\n3,4e1\n-5,.25",
            "a,b\r\n1.5,-2\r\n3,40\r\n-5,0.25\r\n",
            "a,b\r1.5,-2\r3,40\r-5,0.25\r",
-           "\xef\xbb\xbf"
-           "1.5\t-2\n3\t40\n-5\t0.25\n",
+           "\ufeff1.5\t-2\n3\t40\n-5\t0.25\n",
            "Scores of run 3\n\nDate,2024-01-02\na,b\n1.5,-2\n\n  \n3,40\n-5,0.25\n,\n,\n",
            "Scores;\n1,5;-2\n3;40\n-5;0,25\n",
            "sep=;\na;b\n1,5;-2\n3;4,0E+01\n-5;0,25\n",
@@ -392,7 +391,9 @@ TEST_F(Files, AnOutputReplacesItsTargetOnlyOnCommit) {
   io::OutputFile::commit(std::vector{&file});
   EXPECT_EQ(read_file(target), "new");
   EXPECT_TRUE(std::filesystem::is_symlink(scratch.path("link")));
-  EXPECT_EQ(std::filesystem::status(target).permissions(), std::filesystem::perms{0600});
+  struct stat status{};
+  ASSERT_EQ(::stat(target.c_str(), &status), 0);
+  EXPECT_EQ(status.st_mode & 0777U, 0600U);
   EXPECT_EQ(list_folder(scratch.path()), (Strings{"link", "target"}));
 }
 

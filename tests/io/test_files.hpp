@@ -57,7 +57,7 @@ class Scratch {
   /// Returns the path.
   std::string write(const std::string& name, std::string_view bytes) {
     std::filesystem::remove(path(name));  // Emptying a file instead makes ext4 flush it.
-    std::ofstream(path(name), std::ios::binary).write(bytes.data(), std::ssize(bytes));
+    std::ofstream(path(name), std::ios::binary) << bytes;
     return path(name);
   }
 
