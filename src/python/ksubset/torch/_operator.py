@@ -10,28 +10,41 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function
 
 _LIBRARY = torch.library.Library("ksubset", "DEF")  # type: ignore[no-untyped-call]
 
-
-def _all_keys_but(*names: str) -> int:
-    keys = DispatchKeySet(DispatchKey.Undefined)
-    for name in names:
-        keys = keys.add(getattr(DispatchKey, name))
-    return ~keys.raw_repr()
+# True of fake, batched, sparse and meta tensors and of subclasses, and under any dispatch mode.
+_is_watched = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
+_in_transform = torch._C._are_functorch_transforms_active
+_in_jit_trace = torch._C._is_tracing
 
 
-# A key outside these marks a tensor that is not simply its memory (fake, batched, negated, ...) or
-# a thread on which something is watching (a dispatch mode, a transform, the tracer).
-_SPECIAL_TENSOR = _all_keys_but(
-    "CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutogradCUDA", "AutocastCPU", "AutocastCUDA"
-)
-_SPECIAL_THREAD = _all_keys_but("BackendSelect", "ADInplaceOrView")
-_tensor_keys = torch._C._dispatch_keys
-_thread_keys = torch._C._dispatch_tls_local_include_set
+def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Whether an operator on these would do no more than record a node and run its kernel."""
+    if (
+        is_compiling()
+        or _in_transform()
+        or _in_jit_trace()
+        or has_torch_function(tensors)
+        or forward_ad._current_level >= 0
+    ):
+        return False
+    for tensor in tensors:
+        # The last two are lazy: their memory does not hold their values.
+        if tensor is not None and (
+            _is_watched(tensor) or tensor.is_neg() or tensor._is_zerotensor()
+        ):
+            return False
+    return True
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its hand-over to torch.func, which is the dispatcher's job here."""
+    return super(torch.autograd.Function, function).apply  # type: ignore
 
 
 class Operator:
@@ -88,22 +101,10 @@ class Operator:
         )
 
     def __call__(self, *args: Any) -> Any:
-        if torch.compiler.is_compiling():
-            return self.overload(*args)
         tensors = args[: self._tensors]
-        if (
-            _thread_keys().raw_repr() & _SPECIAL_THREAD
-            or torch.overrides.has_torch_function(tensors)
-            or forward_ad._current_level >= 0
-        ):
+        if not are_plain(tensors):
             return self.overload(*args)
-        wanted = False
-        for tensor in tensors:
-            if tensor is not None:
-                if _tensor_keys(tensor).raw_repr() & _SPECIAL_TENSOR:
-                    return self.overload(*args)
-                wanted = wanted or tensor.requires_grad
-        if wanted and torch.is_grad_enabled():
+        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
             return self._record_direct(*args)
         return self._run(*args)
 
@@ -152,9 +153,8 @@ class Operator:
             )
 
         methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
-        function = type(type(self).__name__.lstrip("_"), (torch.autograd.Function,), methods)
-        # Function.apply only adds the hand-over to torch.func, which the dispatcher does here.
-        return super(torch.autograd.Function, function).apply  # type: ignore[arg-type,misc,no-any-return]
+        name = type(self).__name__.lstrip("_")
+        return bare_apply(type(name, (torch.autograd.Function,), methods))
 
 
 def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:

@@ -1,0 +1,102 @@
+"""Times smooth_topk_loss beside torch's cross_entropy, forward and backward through autograd.
+
+    python bench/python/loss_vs_cross_entropy.py [--device cpu|cuda] [--threads 1] [--tau 1]
+
+A sample is the wall-clock time of a burst of steps, with the GPU idle at both ends, so it counts
+whichever of the host and the device is slower. The two losses take turns, and each figure is the
+median of its samples. Memory is the peak that one step takes from torch's allocator, the gradient
+included; on the CPU that leaves out ksubset's scratch, a few rows' worth for each thread.
+"""
+
+import argparse
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from torch.nn.functional import cross_entropy
+from torch.profiler import ProfilerActivity, profile
+
+from ksubset.torch import smooth_topk_loss
+
+Step = Callable[[], object]
+
+# (rows, classes, the most time allowed, over cross_entropy's)
+CASES = {
+    "cpu": [(256, 1_000, 1.0), (64, 32_768, 1.0)],
+    "cuda": [(1_024, 32_768, 1.0), (256, 131_072, 1.0), (4_096, 1_000, 1.5)],
+}
+DTYPES = {"cpu": [torch.float32], "cuda": [torch.float32, torch.bfloat16]}
+
+
+def burst_seconds(step: Step, steps: int, device: str) -> float:
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(steps):
+        step()
+    wait()
+    return (time.perf_counter() - start) / steps
+
+
+def median_seconds(rivals: list[Step], device: str, rounds: int) -> list[float]:
+    steps = 50 if device == "cuda" else 5
+    samples = [[burst_seconds(step, steps, device) for step in rivals] for _ in range(rounds + 2)]
+    return [statistics.median(column) for column in zip(*samples[2:], strict=True)]
+
+
+def peak_bytes(step: Step, device: str) -> int:
+    if device == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
+        step()
+    events = [e for e in recording.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))
+
+
+def steps_for(rows: int, classes: int, dtype: torch.dtype, args: argparse.Namespace) -> list[Step]:
+    torch.manual_seed(0)
+    scores = (3 * torch.randn(rows, classes, device=args.device)).to(dtype).requires_grad_()
+    target = torch.randint(classes, (rows,), device=args.device)
+    k, tau = args.k, args.tau
+    return [
+        lambda: torch.autograd.grad(smooth_topk_loss(scores, target, k, tau=tau), scores),
+        lambda: torch.autograd.grad(cross_entropy(scores, target), scores),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--device", choices=list(CASES), default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("-k", type=int, default=5)
+    parser.add_argument("--tau", type=float, default=1.0)
+    parser.add_argument("--rounds", type=int, default=31)
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+
+    where = torch.cuda.get_device_name() if args.device == "cuda" else f"{args.threads} thread(s)"
+    print(f"torch {torch.__version__}, {where}, k={args.k}, tau={args.tau}\n")
+    print("| scores | dtype | ksubset | cross_entropy | ratio | target | peak | its peak |")
+    print("|---|---|---|---|---|---|---|---|")
+    for dtype, (rows, classes, most) in itertools.product(DTYPES[args.device], CASES[args.device]):
+        rivals = steps_for(rows, classes, dtype, args)
+        ours, theirs = median_seconds(rivals, args.device, args.rounds)
+        peaks = " | ".join(f"{peak_bytes(step, args.device) / 2**20:.1f} MiB" for step in rivals)
+        print(
+            f"| {rows:,} x {classes:,} | {str(dtype).removeprefix('torch.')} "
+            f"| {ours * 1e6:.0f} us | {theirs * 1e6:.0f} us | {ours / theirs:.2f} | {most} "
+            f"| {peaks} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

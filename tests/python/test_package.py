@@ -1,0 +1,56 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ksubset
+import oracle
+from ksubset import _native
+
+WITHOUT_TORCH = """
+import sys
+import ksubset
+print(ksubset.marginals([0, 0, 0, 0], 2).round(9).tolist(), "torch" in sys.modules)
+sys.modules["torch"] = None
+try:
+    ksubset.torch
+except ImportError as error:
+    print(error)
+"""
+
+
+def test_numpy_functions_need_no_torch():
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH], text=True)
+    assert output.splitlines() == [
+        "[0.5, 0.5, 0.5, 0.5] False",
+        "ksubset.torch needs PyTorch: pip install torch",
+    ]
+
+
+def test_pyproject_has_the_version_that_cmake_has():
+    assert f'\nversion = "{ksubset.__version__}"\n' in (oracle.ROOT / "pyproject.toml").read_text()
+
+
+def test_the_stub_matches_the_extension():
+    stub = ast.parse(Path(ksubset.__file__).with_name("_native.pyi").read_text())
+    declared = {
+        node.name: [argument.arg for argument in node.args.args]
+        for node in stub.body
+        if isinstance(node, ast.FunctionDef)
+    }
+    defined = {
+        name: re.findall(r"[( ](\w+): ", value.__doc__)
+        for name, value in vars(_native).items()
+        if callable(value) and not isinstance(value, type)
+    }
+    assert declared == defined
+
+
+def test_the_manuals_examples_run():
+    text = (oracle.ROOT / "docs" / "python.md").read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert blocks
+    names = {}
+    for block in blocks:
+        exec(block, names)
