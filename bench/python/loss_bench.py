@@ -1,6 +1,6 @@
 """Times smooth_topk_loss beside torch's cross_entropy, forward and backward through autograd.
 
-    python bench/python/loss_vs_cross_entropy.py [--device cpu|cuda] [--threads 1] [--tau 1]
+    python bench/python/loss_bench.py [--device cpu|cuda] [--threads 1] [--tau 1]
 
 A sample is the wall-clock time of a burst of steps, with the GPU idle at both ends, so it counts
 whichever of the host and the device is slower. The two losses take turns, and each figure is the
@@ -59,22 +59,40 @@ def peak_bytes(step: Step, device: str) -> int:
     return max(itertools.accumulate(event.nbytes() for event in events))
 
 
-def steps_for(rows: int, classes: int, dtype: torch.dtype, args: argparse.Namespace) -> list[Step]:
+def steps_for(
+    rows: int, classes: int, dtype: torch.dtype, device: str, k: int, tau: float
+) -> list[Step]:
     torch.manual_seed(0)
-    scores = (3 * torch.randn(rows, classes, device=args.device)).to(dtype).requires_grad_()
-    target = torch.randint(classes, (rows,), device=args.device)
-    k, tau = args.k, args.tau
+    scores = (3 * torch.randn(rows, classes, device=device)).to(dtype).requires_grad_()
+    target = torch.randint(classes, (rows,), device=device)
     return [
         lambda: torch.autograd.grad(smooth_topk_loss(scores, target, k, tau=tau), scores),
         lambda: torch.autograd.grad(cross_entropy(scores, target), scores),
     ]
 
 
+def print_table(device: str, args: argparse.Namespace) -> None:
+    where = torch.cuda.get_device_name() if device == "cuda" else f"{args.threads} thread(s)"
+    print(f"\ntorch {torch.__version__}, {where}, k={args.k}, tau={args.tau}\n")
+    print("| scores | dtype | ksubset | cross_entropy | ratio | target | peak | its peak |")
+    print("|---|---|---|---|---|---|---|---|")
+    for dtype, (rows, classes, most) in itertools.product(DTYPES[device], CASES[device]):
+        rivals = steps_for(rows, classes, dtype, device, args.k, args.tau)
+        ours, theirs = median_seconds(rivals, device, args.rounds)
+        peaks = " | ".join(f"{peak_bytes(step, device) / 2**20:.1f} MiB" for step in rivals)
+        print(
+            f"| {rows:,} x {classes:,} | {str(dtype).removeprefix('torch.')} "
+            f"| {ours * 1e6:.0f} us | {theirs * 1e6:.0f} us | {ours / theirs:.2f} | {most} "
+            f"| {peaks} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--device", choices=list(CASES), default="cpu")
+    parser.add_argument("--device", choices=list(CASES), help="left out, all that are present")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("-k", type=int, default=5)
     parser.add_argument("--tau", type=float, default=1.0)
@@ -82,20 +100,9 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
 
-    where = torch.cuda.get_device_name() if args.device == "cuda" else f"{args.threads} thread(s)"
-    print(f"torch {torch.__version__}, {where}, k={args.k}, tau={args.tau}\n")
-    print("| scores | dtype | ksubset | cross_entropy | ratio | target | peak | its peak |")
-    print("|---|---|---|---|---|---|---|---|")
-    for dtype, (rows, classes, most) in itertools.product(DTYPES[args.device], CASES[args.device]):
-        rivals = steps_for(rows, classes, dtype, args)
-        ours, theirs = median_seconds(rivals, args.device, args.rounds)
-        peaks = " | ".join(f"{peak_bytes(step, args.device) / 2**20:.1f} MiB" for step in rivals)
-        print(
-            f"| {rows:,} x {classes:,} | {str(dtype).removeprefix('torch.')} "
-            f"| {ours * 1e6:.0f} us | {theirs * 1e6:.0f} us | {ours / theirs:.2f} | {most} "
-            f"| {peaks} |",
-            flush=True,
-        )
+    present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    for device in [args.device] if args.device else present:
+        print_table(device, args)
 
 
 if __name__ == "__main__":
