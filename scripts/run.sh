@@ -19,7 +19,7 @@ if ! (cd "$root" && cmake --preset "$preset" &&
 fi
 
 if (($# == 0)); then
-  set -- loss "$root/examples/data/fashion_mnist_scores.csv" --label-column label -k 3
+  set -- loss "$root/examples/data/fashion_mnist_scores.csv" --label-column label -k 2
   echo "ksubset $*" >&2
 fi
 exec "$build/ksubset" "$@"

@@ -2,10 +2,13 @@
 // tests draw from the grid; DISABLED_WholeGrid runs all of it and prints the table in the docs.
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <map>
+#include <mutex>
 #include <numeric>
+#include <thread>
 
 #include "support/cases.hpp"
 
@@ -21,7 +24,7 @@ struct Point {
 
 std::vector<Point> grid() {
   std::vector<Point> points;
-  for (const Index n : {2, 3, 10, 33, 100, 384, 1000, 32768, 131072}) {
+  for (const Index n : {2, 3, 10, 33, 100, 256, 1000, 4096, 32768, 131072}) {
     std::vector<Index> ks{1, 2, 5, 8, 9, 20, 100};
     if (n <= 100) ks.insert(ks.end(), {n / 2, n - 2, n - 1, n});
     std::sort(ks.begin(), ks.end());
@@ -40,6 +43,11 @@ struct Errors {
   double loss = 0;
   double gradient = 0;
   double marginals = 0;
+
+  void raise(const Errors& other) {
+    *this = {std::max(loss, other.loss), std::max(gradient, other.gradient),
+             std::max(marginals, other.marginals)};
+  }
 };
 
 class Trial {
@@ -62,8 +70,8 @@ class Trial {
     marginals_ = exact_log_esp(x_, point.k).gradient;
   }
 
-  /// Checks the bounds, and raises `worst`.
-  void run(Backend& backend, Errors& worst) const {
+  /// Checks the bounds.
+  Errors run(Backend& backend) const {
     const Matrix scores(kFloat, {row_});
     Errors errors;
     for (const LossResult& result : {fused_loss(backend, scores, {label_}, options_),
@@ -83,8 +91,7 @@ class Trial {
         << name(point_.pattern) << " n=" << point_.n << " k=" << point_.k << " tau=" << point_.tau
         << ": loss " << errors.loss << ", gradient " << errors.gradient << ", marginals "
         << errors.marginals;
-    worst = {std::max(worst.loss, errors.loss), std::max(worst.gradient, errors.gradient),
-             std::max(worst.marginals, errors.marginals)};
+    return errors;
   }
 
  private:
@@ -104,31 +111,48 @@ TEST_P(Accuracy, HoldsOnASampleOfTheGrid) {
   Errors worst;
   for (const Point& point : grid()) {
     // A point's cost grows with n * k, so costly ones are drawn more rarely.
-    if (below(random, 4 + point.n * (point.k + 10) / 12000) == 0)
-      Trial(random, point).run(*backend, worst);
+    if (below(random, 4 + point.n * (point.k + 10) / 12000) == 0) {
+      worst.raise(Trial(random, point).run(*backend));
+    }
   }
   EXPECT_GT(worst.gradient, 0) << "nothing was compared";
 }
 
 KSUBSET_ON_EVERY_PATH(Accuracy);
 
-TEST(AccuracyTable, DISABLED_WholeGrid) {
+/// Those that this machine has; or, of those, the ones that KSUBSET_PATHS lists with commas.
+std::map<std::string, std::unique_ptr<Backend>> chosen_backends() {
   std::map<std::string, std::unique_ptr<Backend>> backends;
   const char* only = std::getenv("KSUBSET_PATHS");
   for (const std::string& path : backend_names()) {
-    if (only != nullptr &&
-        ("," + std::string(only) + ",").find("," + path + ",") == std::string::npos)
-      continue;
-    if (auto backend = make_backend(path)) backends[path] = std::move(backend);
+    const bool listed = only == nullptr ||
+                        ("," + std::string(only) + ",").find("," + path + ",") != std::string::npos;
+    if (auto backend = listed ? make_backend(path) : nullptr) backends[path] = std::move(backend);
   }
-  Random random(21);
-  std::map<std::pair<std::string, Index>, Errors> worst;
+  return backends;
+}
+
+TEST(AccuracyTable, DISABLED_WholeGrid) {
   const std::vector<Point> points = grid();
-  for (const Point& point : points) {
-    const Trial trial(random, point);
-    for (const auto& [path, backend] : backends)
-      trial.run(*backend, worst[{path, std::max<Index>(point.n, 384)}]);
-  }
+  std::map<std::pair<std::string, Index>, Errors> worst;
+  std::mutex mutex;
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    const auto backends = chosen_backends();
+    for (std::size_t i = next++; i < points.size(); i = next++) {
+      Random random(i);
+      const Trial trial(random, points[i]);
+      for (const auto& [path, backend] : backends) {
+        const Errors errors = trial.run(*backend);
+        const std::lock_guard lock(mutex);
+        worst[{path, points[i].n <= 256 ? 256 : points[i].n <= 4096 ? 4096 : 131072}].raise(errors);
+      }
+    }
+  };
+  std::vector<std::thread> threads(std::max(1U, std::thread::hardware_concurrency()));
+  for (std::thread& thread : threads) thread = std::thread(work);
+  for (std::thread& thread : threads) thread.join();
+  EXPECT_FALSE(worst.empty());
   std::printf("%zu points\n| path | n up to | loss | gradient | marginals |\n", points.size());
   for (const auto& [key, errors] : worst) {
     std::printf("| %s | %d | %.1e | %.1e | %.1e |\n", key.first.c_str(),

@@ -1,6 +1,8 @@
 // The GPU's summaries, row solvers, workspace plan and item gradients, run by one host thread.
 // Only the loads, shuffles and launches of the .cuh files are left out.
 
+#include <array>
+
 #include "ksubset/cuda/detail/plan.hpp"
 #include "ksubset/esp/detail/esp_call.hpp"
 #include "ksubset/loss/detail/loss_call.hpp"
@@ -18,8 +20,10 @@ void summarise(const Batch& batch, double scale, const Segments& segments,
   for (Index task = 0; task < batch.scores.rows * segments.count; ++task) {
     const Index row = task / segments.count;
     const Index begin = task % segments.count * segments.length() - lead_of(batch.scores, row);
-    Summary<Real, Tangent, kShortTerms> summary;
+    // As in the kernel, eight threads each sum a part.
+    std::array<Summary<Real, Tangent, kShortTerms>, 8> parts;
     for (Index col = begin; col < begin + segments.length();) {
+      auto& part = parts[(col - begin) / kBatch % parts.size()];
       Real scores[kBatch];
       Real tangents[kBatch];
       for (int i = 0; i < kBatch; ++i, ++col) {
@@ -27,7 +31,13 @@ void summarise(const Batch& batch, double scale, const Segments& segments,
         scores[i] = static_cast<Real>(inside ? batch.scores.get(row, col) : -kInf);
         tangents[i] = static_cast<Real>(inside && Tangent ? batch.tangent.get(row, col) : 0);
       }
-      summary.add(scores, tangents, binary_scale<Real>(scale));
+      part.add(scores, tangents, binary_scale<Real>(scale));
+    }
+    Summary<Real, Tangent, kShortTerms> summary;
+    for (const auto& part : parts) summary.top = greater(summary.top, part.top);
+    for (auto& part : parts) {
+      part.raise(summary.top, binary_scale<Real>(scale));
+      summary.sums += part.sums;
     }
     static_cast<Real*>(segments.tops)[task] = summary.checked_top();
     sums[task] = summary.sums;

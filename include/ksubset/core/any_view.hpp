@@ -98,6 +98,17 @@ struct AnyView : Layout {
   }
 };
 
+/// Calls `use` with a typed pointer into a view whose type is worked on in Real, so that its loop
+/// does not ask for the type.
+template <class Real, class Void, class Use>
+KSUBSET_HD void with_data(const AnyView<Void>& view, Index offset, Use use) {
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    if (view.type == ScalarType::float16) return use(view.template as<Float16>() + offset);
+    if (view.type == ScalarType::bfloat16) return use(view.template as<BFloat16>() + offset);
+  }
+  use(view.template as<Real>() + offset);
+}
+
 }  // namespace detail
 
 /// Parameter types for the small arrays round a row (weights, losses, upstream gradients), which

@@ -21,7 +21,7 @@ double parallel_rows(const Execution& execution, Index rows, Index cols, MakeWor
   constexpr Index kTaskItems = 16384;
   constexpr Index kMostTasks = 4096;
   Index grain = greater(ceil_div(kTaskItems, cols + 128), ceil_div(rows, kMostTasks));
-  if (grain > 8)
+  if (grain > 4)
     grain = round_up(grain, 16);  // Short rows are worked on a vector of rows at a time.
   const Index tasks = ceil_div(rows, grain);
   if (tasks == 0) return 0;

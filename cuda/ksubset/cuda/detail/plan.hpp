@@ -93,7 +93,7 @@ struct Plan {
 /// Whether ShortRow takes the place of this solver.
 template <class Solver>
 bool has_short_rows(Index cols, Index k) {
-  return std::is_same_v<Solver, TunedRow<float, double>> && cols <= kMostShortCols &&
+  return std::is_same_v<Solver, TunedRow<float, double>> && cols <= kMostThreadCols &&
          k <= kShortTerms;
 }
 

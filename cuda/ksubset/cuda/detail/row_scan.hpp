@@ -5,17 +5,6 @@
 
 namespace ksubset::gpu::detail {
 
-/// Calls `use` with a typed pointer into scores that are worked on in Real, so that its loop does
-/// not ask for the type.
-template <class Real, class Use>
-KSUBSET_HD void with_data(const AnyInput& scores, Index offset, Use use) {
-  if constexpr (sizeof(Real) == sizeof(float)) {
-    if (scores.type == ScalarType::float16) return use(scores.as<Float16>() + offset);
-    if (scores.type == ScalarType::bfloat16) return use(scores.as<BFloat16>() + offset);
-  }
-  use(scores.as<Real>() + offset);
-}
-
 /// What a team needs to know to lay out its scratch memory and read rows.
 struct RowGeometry {
   Index cols = 0;

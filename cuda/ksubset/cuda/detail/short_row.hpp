@@ -9,7 +9,7 @@
 namespace ksubset::gpu::detail {
 
 /// A warp's rows, in float, must fit shared memory many times over.
-inline constexpr Index kMostShortCols = 128;
+inline constexpr Index kMostThreadCols = 128;
 
 template <int K>
 class ShortRow {

@@ -61,12 +61,9 @@ class TunedWorker {
   int summarise(Index row, Index label, Split& split) {
     if constexpr (kIsDual<N>) buffer_.load(batch_.tangent, row, tangent_);
     if (!buffer_.load(batch_.scores, row, buffer_.values)) return -1;
-    Index heads = split_at(buffer_.threshold(), row, label, split);
+    Index heads = split_at(buffer_.threshold(buffer_.values), row, label, split);
     if (!Split::fits(heads, sums_[0], buffer_.cols, batch_.k)) {
-      // The largest scores fell into too few groups, as they do when a row repeats a pattern.
-      buffer_.load(batch_.scores, row, buffer_.values);
-      const Real shift = buffer_.exact_threshold();
-      buffer_.load(batch_.scores, row, buffer_.values);
+      const Real shift = buffer_.exact_threshold(batch_.scores, row, buffer_.values);
       heads = split_at(shift, row, label, split);
     }
     for (Index m = 0; m < batch_.k; ++m) {
@@ -181,9 +178,14 @@ double solve_rows(const char* function, const Batch& batch, const Objective& obj
   }
   const auto& kernels = row_kernels<T>(path);
   if constexpr (std::is_same_v<RealOf<T>, float> && !kIsDual<N>) {
-    if (is_short(cols, batch.k)) {
+    if (batch.k <= kShortTerms && cols <= kMostShortCols) {
       return parallel_rows(execution, rows, cols, [&](Arena& arena) {
         return ShortWorker<Objective>(arena, path, kernels, batch, objective, factor);
+      });
+    }
+    if (batch.k <= kShortTerms && cols <= kMostCondensedCols) {
+      return parallel_rows(execution, rows, cols, [&](Arena& arena) {
+        return CondensingWorker<Objective>(arena, path, kernels, batch, objective, factor);
       });
     }
   }

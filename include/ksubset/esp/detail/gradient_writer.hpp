@@ -52,8 +52,7 @@ inline void write_fill(const AnyOutput& gradient, Index row, double fill) {
 }
 
 template <class Double>
-void write_fixes(const Record<Double>& record, double factor, const AnyOutput& gradient,
-                 Index row) {
+void write_fixes(const Record<Double> record, double factor, const AnyOutput& gradient, Index row) {
   with_scalar(gradient.type, [&]<class T>(T) {
     const VectorView<T> out(gradient.as<T>() + gradient.row_offset(row), gradient.cols,
                             gradient.col_stride);

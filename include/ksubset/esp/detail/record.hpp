@@ -71,17 +71,21 @@ struct Record {
     fix(i)[1] = value;
   }
 
+  [[nodiscard]] KSUBSET_HD std::uint64_t fix_column(Index i) const {
+    return bit_cast<std::uint64_t>(fix(i)[0]) - kColumnBias;
+  }
+
   /// Calls `write(col, value)` for the fixes numbered first, first + step, ... that lie in
   /// [begin, end). A record comes back from the caller, so nothing in it is trusted as an index.
   template <class Write>
   KSUBSET_HD void for_fixes(Index begin, Index end, int first, int step, Write write) const {
     const auto count =
         static_cast<Index>(lesser(greater(fix_count(), 0.0), static_cast<double>(shape.fixes)));
-    const Double* const fixes = fix(0);
+
     for (Index i = first; i < count; i += step) {
-      const std::uint64_t col = bit_cast<std::uint64_t>(fixes[2 * i]) - kColumnBias;
+      const std::uint64_t col = fix_column(i);
       if (col - static_cast<std::uint64_t>(begin) < static_cast<std::uint64_t>(end - begin)) {
-        write(static_cast<Index>(col), fixes[2 * i + 1]);
+        write(static_cast<Index>(col), fix(i)[1]);
       }
     }
   }

@@ -36,21 +36,30 @@ class RowBuffer {
   bool load(const AnyInput& matrix, Index row, Real* to) const {
     const Index offset = matrix.row_offset(row);
     if (matrix.col_stride == 1) return kernels.load(matrix.address(offset), cols, to, maxima_);
-    for (Index col = 0; col < cols; ++col)
-      to[col] = matrix.load<Real>(offset + col * matrix.col_stride);
+    with_data<Real>(matrix, offset, [&](auto* items) {
+      for (Index col = 0; col < cols; ++col)
+        to[col] = convert<Real>(items[col * matrix.col_stride]);
+    });
     return kernels.reload(to, cols, to, maxima_);
   }
 
-  /// After loading `values`: a score that at least `rank` items reach, and as a rule few more.
-  [[nodiscard]] Real threshold() const {
-    return kernels.threshold(values, cols, maxima_, groups_, rank_);
+  /// Straight after loading `row`: a score that at least `rank` items reach, and as a rule few
+  /// more.
+  [[nodiscard]] Real threshold(const Real* row) const {
+    return kernels.threshold(row, cols, maxima_, groups_, rank_);
   }
 
-  /// After loading `values`, which it shuffles: the rank-th largest of them.
-  [[nodiscard]] Real exact_threshold() const {
-    if (rank_ > cols) return static_cast<Real>(-kInf);
-    std::nth_element(values, values + rank_ - 1, values + cols, std::greater<>());
-    return values[rank_ - 1];
+  /// Loads a row into `to`, and returns its rank-th largest score. This is for when the largest
+  /// scores fall into too few groups, as they do when a row repeats a pattern.
+  Real exact_threshold(const AnyInput& matrix, Index row, Real* to) const {
+    auto score = static_cast<Real>(-kInf);
+    if (rank_ <= cols) {
+      load(matrix, row, to);
+      std::nth_element(to, to + rank_ - 1, to + cols, std::greater<>());
+      score = to[rank_ - 1];
+    }
+    load(matrix, row, to);
+    return score;
   }
 
   /// Writes the polynomials of the weights in `u`, which is padded like `values` and may be
@@ -62,7 +71,9 @@ class RowBuffer {
       return kernels.emit(u, tangent, cols, polynomial, matrix.address(offset));
     }
     kernels.emit_real(u, tangent, round_up(cols, kGroups), polynomial, u);
-    for (Index col = 0; col < cols; ++col) matrix.store(offset + col * matrix.col_stride, u[col]);
+    with_data<Real>(matrix, offset, [&]<class T>(T* items) {
+      for (Index col = 0; col < cols; ++col) items[col * matrix.col_stride] = convert<T>(u[col]);
+    });
   }
 
   /// A row of `matrix` as memory to prefetch, if there is such a row and it is contiguous.

@@ -144,8 +144,17 @@ void solve_group(ShortGroup& group) {
   constexpr int kPlaces = 2 * K - 1;
   Vec<float> top[kPlaces];
   read_group(group, top);
+  const Vec<float> floor = load(group.floor);
+  KSUBSET_UNROLL
+  for (Vec<float>& place : top) place = max(place, floor);
   const Vec<float> shift = top[kPlaces - 1];
-  Vec<float> sums[K] = {};
+  const Vec<float> floor_weight = exp2((floor - shift) * group.scale);
+  store(group.floor_weight, floor_weight);
+  Vec<float> sums[K];
+  Vec<float> power = splat(1.0F);
+  KSUBSET_UNROLL
+  for (int m = 0; m < K; ++m)
+    sums[m] = load(&group.base[Index{m} * kMostLanes]) * (power *= floor_weight);
   weigh_group<K>(group, shift, sums);
 
   Vec<std::int32_t> finite{};
@@ -216,10 +225,45 @@ void differentiate_group(ShortGroup& group) {
   }
 }
 
+/// `weigh` and `split` for a row of a few blocks that is split at the shift itself: lists the items
+/// above the floor and gives them weight 0, and sums the powers of the others' weights.
+template <int Terms>
+Index condense(float* row, Index size, const CondenseArguments& arguments) {
+  const Vec<float> floor = splat(arguments.floor);
+  const Vec<float> scale = splat(arguments.scale);
+  const Lookahead input = arguments.input;
+  const Lookahead output = arguments.output;
+  std::uint64_t* next = arguments.flags;
+  Vec<float> totals[Terms] = {};
+  // Two loops, since one would be too long a chain for the processor to overlap its rounds.
+  for (Index i = 0; i < size; i += kLanes<float>) {
+    __builtin_prefetch(input.start + i * input.step, 0, 2);
+    const Vec<float> score = load(row + i);
+    flag(next, i, above_bits(score, floor));
+    store(row + i, score > floor ? Vec<float>{} : exp2((score - floor) * scale));
+  }
+  for (Index i = 0; i < size;) {
+    Vec<float> sums[Terms] = {};
+    for (const Index end = lesser(size, i + kBlockVectors * kLanes<float>); i < end;
+         i += kLanes<float>) {
+      __builtin_prefetch(output.start + i * output.step, 1, 2);
+      add_short_powers<Terms>(load(row + i), sums);
+    }
+    KSUBSET_UNROLL
+    for (int m = 0; m < Terms; ++m) totals[m] += sums[m];
+  }
+  KSUBSET_UNROLL
+  for (int m = 0; m < Terms; ++m) arguments.base[Index{m} * kMostLanes] = sum_lanes(totals[m]);
+  return list_flagged(arguments.flags, next, arguments.listed);
+}
+
 template <class = void>  // so that only a file which uses these compiles them
 ShortKernels short_kernels(Index k) {
   static_assert(2 * sizeof(LaneChain<kShortTerms>) <= kChainBytes);
-  if (small_degree(k) == 2) return {kLanes<float>, solve_group<2>, differentiate_group<2>};
-  if (small_degree(k) == 5) return {kLanes<float>, solve_group<5>, differentiate_group<5>};
-  return {kLanes<float>, solve_group<kShortTerms>, differentiate_group<kShortTerms>};
+  if (small_degree(k) == 2)
+    return {kLanes<float>, solve_group<2>, differentiate_group<2>, condense<2>};
+  if (small_degree(k) == 5)
+    return {kLanes<float>, solve_group<5>, differentiate_group<5>, condense<5>};
+  return {kLanes<float>, solve_group<kShortTerms>, differentiate_group<kShortTerms>,
+          condense<kShortTerms>};
 }

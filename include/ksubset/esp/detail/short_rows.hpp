@@ -1,178 +1,174 @@
 #pragma once
 
-#include <new>
-
 #include "ksubset/esp/detail/gradient_writer.hpp"
-#include "ksubset/esp/detail/small_chain.hpp"
+#include "ksubset/esp/detail/lane_solver.hpp"
 
-// Short rows on the CPU. One row alone is a string of steps that each wait for the last, so here a
-// group of rows is transposed and each SIMD lane takes one. The time does not depend on the scores.
-
-namespace ksubset::detail {
-
-/// Row by row is faster from about 200 columns on if rows are flat, and from 900 if they are
-/// peaked.
-inline bool is_short(Index cols, Index k) { return cols <= 384 && k <= kShortTerms; }
-
-inline constexpr int kMostLanes = 16;
-inline constexpr int kMostPlaces = 2 * kShortTerms;
-inline constexpr Index kChainBytes = 28 << 10;
-
-/// What ShortWorker and the kernels hand each other.
-struct ShortGroup {
-  Index cols;
-  float scale;
-  RecordShape shape;
-  /// Each lane's row, at least four floats long, and its label or -1.
-  const float* rows[kMostLanes];
-  Index label[kMostLanes];
-  /// The scores by columns; the weights by rows, `stride` apart; a bit for each head item.
-  float* tile;
-  float* weights;
-  Index stride;
-  std::uint32_t* head_bits;
-  void* chains;
-
-  /// From `solve`. A row is clean without NaN and +inf; `finite` counts the places it fills.
-  std::int32_t clean[kMostLanes];
-  std::int32_t finite[kMostLanes];
-  float shift[kMostLanes];
-  float level[kMostLanes][kMostPlaces];
-  double ratio[kShortTerms][kMostLanes];
-
-  /// For `differentiate`, which sets the heads' fixes in each record that is not null.
-  double upstream[kShortTerms + 1][kMostLanes];
-  double* records[kMostLanes];
-  double coefficients[kShortTerms][kMostLanes];
-  Index heads[kMostLanes];
-};
-
-struct ShortKernels {
-  Index lanes;
-  void (*solve)(ShortGroup&);
-  void (*differentiate)(ShortGroup&);
-};
-
-}  // namespace ksubset::detail
-
-#define KSUBSET_SIMD_BODY "ksubset/esp/detail/short_kernels.inc"
-#include "ksubset/core/simd/for_each_target.inc"
+// The two ways in which rows reach lane_solver.hpp, for k up to kShortTerms in float: whole, or
+// condensed to their few largest items. Each limit is about where the next way becomes as fast.
 
 namespace ksubset::detail {
+
+inline constexpr Index kMostShortCols = 256;
+inline constexpr Index kMostCondensedCols = 3072;
 
 template <class Objective>
 class ShortWorker {
  public:
-  ShortWorker(Arena& arena, Path path, const RowKernels<float>& row_kernels, const Batch& batch,
+  ShortWorker(Arena& arena, Path path, const RowKernels<float>& kernels, const Batch& batch,
               const Objective& objective, const RowFactor& factor)
       : batch_(batch),
         objective_(objective),
         factor_(factor),
-        scale_(objective.temperature.scale()),
-        kernels_(KSUBSET_FOR_PATH(path, short_kernels(batch.k))),
-        buffer_(arena, row_kernels, batch.scores.cols, 1) {
-    group_.cols = batch.scores.cols;
-    group_.scale = binary_scale<float>(scale_);
-    group_.shape = RecordShape::of(group_.cols, batch.k, false);
-    group_.stride = round_up(group_.cols, kGroups);
-    group_.tile = arena.take<float>(kernels_.lanes * group_.stride);
-    group_.weights = arena.take<float>(kernels_.lanes * group_.stride);
-    group_.head_bits = arena.take<std::uint32_t>(kernels_.lanes * group_.stride / 32);
-    group_.chains = arena.take<std::byte>(kChainBytes);
-    own_records_ = arena.take<double>(kernels_.lanes * group_.shape.size());
-  }
+        buffer_(arena, kernels, batch.scores.cols, 1),
+        solver_(arena, path, batch.scores.cols, batch, objective) {}
 
   double run(Index begin, Index end) {
     [[maybe_unused]] const FlushDenormals flush;
-    std::memset(group_.upstream, 0, sizeof group_.upstream);
     double total = 0;
-    for (Index first = begin; first < end; first += kernels_.lanes) {
-      const Index count = lesser(kernels_.lanes, end - first);
-      open(first, count);
-      kernels_.solve(group_);
-      for (Index lane = 0; lane < count; ++lane) total += evaluate(first + lane, lane);
-      if (!batch_.differentiates()) continue;
-      kernels_.differentiate(group_);
-      for (Index lane = 0; lane < count; ++lane) close(first + lane, lane);
+    for (Index first = begin; first < end; first += solver_.lanes()) {
+      const Index count = lesser(solver_.lanes(), end - first);
+      for (Index lane = 0; lane < count; ++lane) open(first + lane, lane);
+      total += solver_.solve(first, count, starts_);
+      for (Index lane = 0; lane < count && batch_.differentiates(); ++lane)
+        close(first + lane, lane);
     }
     return total;
   }
 
  private:
-  [[nodiscard]] float* weights(Index lane) const { return group_.weights + lane * group_.stride; }
-  [[nodiscard]] Record<double> record_of(Index row, Index lane) const {
-    return batch_.records != nullptr ? Record(batch_.records, group_.shape, row)
-                                     : Record(own_records_, group_.shape, lane);
-  }
-
-  /// Spare lanes repeat the first row.
-  void open(Index first, Index count) {
+  void open(Index row, Index lane) {
     const AnyInput& scores = batch_.scores;
-    const bool in_place =
-        scores.type == ScalarType::float32 && scores.col_stride == 1 && scores.cols >= 4;
-    for (Index lane = 0; lane < kernels_.lanes; ++lane) {
-      group_.records[lane] = nullptr;
-      group_.label[lane] = -1;
-
-      if (lane >= count) {
-        group_.rows[lane] = group_.rows[0];
-        continue;
-      }
-      starts_[lane] = objective_.start(first + lane);
-      if (starts_[lane].read) group_.label[lane] = starts_[lane].label;
-      if (!in_place) buffer_.load(scores, first + lane, weights(lane));
-      group_.rows[lane] =
-          in_place ? scores.as<float>() + scores.row_offset(first + lane) : weights(lane);
+    starts_[lane] = objective_.start(row);
+    solver_.group.label[lane] = starts_[lane].read ? starts_[lane].label : -1;
+    if (scores.type == ScalarType::float32 && scores.col_stride == 1 && scores.cols >= 4) {
+      solver_.group.rows[lane] = scores.as<float>() + scores.row_offset(row);
+    } else {
+      buffer_.load(scores, row, solver_.weights(lane));
+      solver_.group.rows[lane] = solver_.weights(lane);
     }
-  }
-
-  double evaluate(Index row, Index lane) {
-    double level[kShortTerms];
-    double ratio[kShortTerms];
-    double upstream[kShortTerms + 1];
-    Ratios<double> ratios{level, ratio, -1};
-    if (starts_[lane].read && group_.clean[lane] != 0)
-      ratios.degree = lesser<Index>(batch_.k, group_.finite[lane]);
-    for (Index j = objective_.first_ratio(); j < batch_.k; ++j) {
-      level[j] = group_.level[lane][j];
-      ratio[j] = group_.ratio[j][lane];
-    }
-    ends_[lane] = objective_.finish(SoloTeam(), batch_, row, starts_[lane], ratios, upstream);
-    if (ends_[lane].slope == Slope::regular && batch_.differentiates()) {
-      for (Index j = objective_.lowest(); j <= batch_.k; ++j)
-        group_.upstream[j][lane] = j <= ratios.degree ? upstream[j] : 0;
-      group_.records[lane] = record_of(row, lane).data;
-    }
-    return ends_[lane].value;
   }
 
   void close(Index row, Index lane) const {
-    const Record record = record_of(row, lane);
-    if (ends_[lane].slope != Slope::regular) {
-      record_constant(SoloTeam(), record, ends_[lane].slope);
-      if (batch_.gradient.given()) write_fill(batch_.gradient, row, record.fill());
-      return;
-    }
-    for (Index m = 0; m < batch_.k; ++m) record.coefficients()[m] = group_.coefficients[m][lane];
-    seal_record(record, group_.shift[lane], scale_, 1, group_.heads[lane], starts_[lane],
-                ends_[lane]);
+    const Record record = solver_.seal(row, lane, starts_[lane]);
     if (!batch_.gradient.given()) return;
+    if (!record.has_polynomial()) return write_fill(batch_.gradient, row, record.fill());
     const double factor = factor_(row) * record.weight();
-    buffer_.emit(short_polynomial<float>(record, factor), weights(lane), nullptr, batch_.gradient,
-                 row);
+    buffer_.emit(short_polynomial<float>(record, factor), solver_.weights(lane), nullptr,
+                 batch_.gradient, row);
     write_fixes(record, factor, batch_.gradient, row);
   }
 
   const Batch& batch_;
   const Objective& objective_;
   const RowFactor& factor_;
-  double scale_;
-  ShortKernels kernels_;
   RowBuffer<float> buffer_;
-  ShortGroup group_;
+  LaneSolver<Objective> solver_;
   RowStart starts_[kMostLanes];
-  RowEnd<double> ends_[kMostLanes];
-  double* own_records_;
+};
+
+/// Makes the passes of cpu_rows.hpp over each row, and hands the solver the items above the
+/// threshold as a short row, with the power sums of the rest.
+template <class Objective>
+class CondensingWorker {
+ public:
+  CondensingWorker(Arena& arena, Path path, const RowKernels<float>& kernels, const Batch& batch,
+                   const Objective& objective, const RowFactor& factor)
+      : batch_(batch),
+        objective_(objective),
+        factor_(factor),
+        buffer_(arena, kernels, batch.scores.cols, 2 * batch.k),
+        solver_(arena, path, kMostKept, batch, objective),
+        stride_(round_up(batch.scores.cols, kGroups)),
+        weights_(arena.take<float>(solver_.lanes() * stride_)) {}
+
+  double run(Index begin, Index end) {
+    [[maybe_unused]] const FlushDenormals flush;
+    double total = 0;
+    for (Index first = begin; first < end; first += solver_.lanes()) {
+      const Index count = lesser(solver_.lanes(), end - first);
+      solver_.group.cols = 4;
+      for (Index lane = 0; lane < count; ++lane) open(first + lane, lane);
+      total += solver_.solve(first, count, starts_);
+      // Last rows first, while their weights are still in the nearest cache.
+      for (Index lane = count; lane-- > 0 && batch_.differentiates();) close(first + lane, lane);
+    }
+    return total;
+  }
+
+ private:
+  static constexpr Index kMostKept = kGroups;
+
+  void open(Index row, Index lane) {
+    const AnyInput& scores = batch_.scores;
+    ShortGroup& group = solver_.group;
+    float* const kept = solver_.weights(lane);
+    float* const weights = weights_ + lane * stride_;
+    std::fill_n(kept, kMostKept, static_cast<float>(-kInf));
+    group.rows[lane] = kept;
+    starts_[lane] = objective_.start(row);
+    if (!starts_[lane].read) return;
+    if (!buffer_.load(scores, row, weights)) {
+      kept[0] = static_cast<float>(kNaN);
+      return;
+    }
+    Index count = split_at(buffer_.threshold(weights), row, lane);
+    if (count > kMostKept)
+      count = split_at(buffer_.exact_threshold(scores, row, weights), row, lane);
+    with_data<float>(scores, scores.row_offset(row), [&](auto* items) {
+      for (Index i = 0; i < count; ++i) {
+        columns_[lane][i] = buffer_.listed[i];
+        kept[i] = convert<float>(items[buffer_.listed[i] * scores.col_stride]);
+      }
+    });
+    counts_[lane] = count;
+    group.cols = greater(group.cols, round_up(count, 4));
+  }
+
+  /// Returns how many items lie above the floor.
+  Index split_at(float floor, Index row, Index lane) {
+    float* const weights = weights_ + lane * stride_;
+    if (starts_[lane].label >= 0) weights[starts_[lane].label] = static_cast<float>(-kInf);
+    return solver_.condense(lane, weights, floor, buffer_,
+                            buffer_.lookahead(batch_.scores, row + 1),
+                            buffer_.lookahead(batch_.gradient, row));
+  }
+
+  void close(Index row, Index lane) const {
+    const Record record = solver_.seal(row, lane, starts_[lane]);
+    const AnyOutput& gradient = batch_.gradient;
+    const Index* const columns = columns_[lane];
+    for (Index i = 0; record.has_polynomial() && i < solver_.group.heads[lane]; ++i) {
+      record.set_fix(i, columns[record.fix_column(i)], record.fix(i)[1]);
+    }
+    if (!gradient.given()) return;
+    if (!record.has_polynomial()) return write_fill(gradient, row, record.fill());
+
+    // The kept items' weights are counted from the record's shift, and the others' from the floor.
+    const double factor = factor_(row) * record.weight();
+    ShortPolynomial<float> polynomial = short_polynomial<float>(record, factor);
+    float* const kept = solver_.weights(lane);
+    buffer_.kernels.emit_real(kept, nullptr, kMostKept, polynomial, kept);
+    float power = 1;
+    for (float& coefficient : polynomial.plain)
+      coefficient *= power *= solver_.group.floor_weight[lane];
+    buffer_.emit(polynomial, weights_ + lane * stride_, nullptr, gradient, row);
+    with_data<float>(gradient, gradient.row_offset(row), [&]<class T>(T* items) {
+      for (Index i = 0; i < counts_[lane]; ++i)
+        items[columns[i] * gradient.col_stride] = convert<T>(kept[i]);
+    });
+    write_fixes(record, factor, gradient, row);
+  }
+
+  const Batch& batch_;
+  const Objective& objective_;
+  const RowFactor& factor_;
+  RowBuffer<float> buffer_;
+  LaneSolver<Objective> solver_;
+  Index stride_;
+  float* weights_;
+  RowStart starts_[kMostLanes];
+  Index counts_[kMostLanes];
+  Index columns_[kMostLanes][kMostKept];
 };
 
 }  // namespace ksubset::detail

@@ -48,7 +48,7 @@ class HardWorker {
     Real* const scores = buffer_.values;
     if (!buffer_.load(batch_.scores, row, scores)) return {kNaN, -1};
     const auto masked = static_cast<Real>(-kInf);
-    const Real bound = narrow_ ? just_below(buffer_.threshold()) : masked;
+    const Real bound = narrow_ ? just_below(buffer_.threshold(scores)) : masked;
     scores[label] = masked;
     Index* const listed = buffer_.listed;
     const Index count =
