@@ -134,8 +134,8 @@ detail::ScalarType Arguments::scalar_type(const char* name, const InArray& array
 void Arguments::check_place(const char* name, const InArray& array) const {
   if (array.device_type() != lead_.device_type() ||
       (on_gpu() && array.device_id() != lead_.device_id())) {
-    detail::fail(function_, name, " is on ", device_name(array), ", but ", lead_name_, " is on ",
-                 device_name(lead_));
+    detail::fail(function_, name, " is on ", device_name(array).c_str(), ", but ", lead_name_,
+                 " is on ", device_name(lead_).c_str());
   }
   if (array.data() == nullptr && array.size() != 0) detail::fail(function_, name, " has no data");
 }

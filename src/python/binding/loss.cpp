@@ -151,7 +151,7 @@ void double_backward(const Place& place, const InArray& scores, const InArray& t
 }  // namespace
 
 void bind_loss(nb::module_& module) {
-  nb::class_<LossOptions>(module, "LossOptions");
+  const nb::class_<LossOptions> opaque(module, "LossOptions");
   module.def("loss_options", plain_options, nb::arg("kind"), nb::arg("k"), nb::arg("tau"),
              nb::arg("alpha"), nb::arg("ignore_index"), nb::arg("reduction"));
   module.def("loss_state_size", state_size, nb::arg("rows"), nb::arg("kind"), nb::arg("k"));

@@ -12,7 +12,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = KSUBSET_PYTHON_VERSION;
   module.attr("built_with_cuda") = KSUBSET_PYTHON_CUDA != 0;
 
-  nb::class_<Place>(module, "Place");
+  const nb::class_<Place> opaque(module, "Place");
   module.def(
       "on_threads", [](int threads, bool openmp) { return Place{threads, openmp}; },
       nb::arg("threads"), nb::arg("openmp"));
