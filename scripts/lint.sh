@@ -1,19 +1,37 @@
 #!/usr/bin/env bash
-# clang-format on all C++ and CUDA, and clang-tidy on all that scripts/test.sh has compiled as C++.
+# clang-format and clang-tidy on all C++ and CUDA. clang-tidy uses the build of scripts/test.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install-packages.sh lint
 git ls-files -z '*.hpp' '*.cpp' '*.inc' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
 
-if [[ ! -f build/test/compile_commands.json ]]; then
+build=build/test
+if [[ ! -f $build/compile_commands.json ]]; then
   echo "$0: run scripts/test.sh first; clang-tidy needs its compile commands" >&2
   exit 1
 fi
-git ls-files '*.cpp' | while read -r file; do
-  if grep -qF "\"file\": \"$PWD/$file\"" build/test/compile_commands.json; then
-    echo "$file"
-  else
-    echo "$0: $file is not in this build, so clang-tidy leaves it out" >&2
+
+tidy() {
+  local flags=(-p "$build")
+  if [[ $1 == tests/consumer/* || $1 == *.cu ]]; then
+    # These have no command that clang can follow. It also asks for a header that CUDA 13 dropped.
+    local toolkit
+    toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
+    if [[ -z $toolkit ]]; then return; fi
+    mkdir -p "$build/lint" && touch "$build/lint/texture_fetch_functions.h"
+    flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
+      -isystem "$toolkit/include/cccl" -idirafter "$build/lint")
+    if [[ $1 == *.cu ]]; then
+      flags+=(-xcuda --cuda-host-only --cuda-path="$toolkit" -Wno-unknown-cuda-version)
+    fi
+  elif ! grep -qF "\"file\": \"$PWD/$1\"" "$build/compile_commands.json"; then
+    echo "$1 is not in this build, so clang-tidy leaves it out"
+    return
   fi
-done | xargs -P "$(getconf _NPROCESSORS_ONLN)" -n 1 clang-tidy-19 -p build/test --quiet 2> >(grep -v 'warnings\? generated' >&2)
+  clang-tidy-19 --quiet "$1" "${flags[@]}" 2>&1 | { grep -v '^[0-9]* warnings\? generated' || true; }
+}
+export -f tidy
+export build
+git ls-files -z '*.cpp' '*.cu' |
+  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -o pipefail -c 'tidy "$0"'

@@ -50,8 +50,8 @@ __global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
   const AnyInput& scores = batch.scores;
   const auto cols = static_cast<int>(scores.cols);
   const int pitch = cols | 1;  // Odd, so that the threads' rows start in different banks.
-  const int lane = threadIdx.x % kWarp;
-  float* const tile = tiles + (threadIdx.x - lane) * pitch;
+  const auto lane = static_cast<int>(threadIdx.x % kWarp);
+  float* const tile = tiles + Index{threadIdx.x - lane} * pitch;
   const Index row = Index{blockIdx.x} * kSmallTeamBlock + threadIdx.x;
   const Index offset = scores.row_offset(lesser(row, scores.rows - 1));
   const bool by_rows = scores.col_stride == 1;
@@ -83,7 +83,8 @@ __global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
   __syncwarp();
   if (row >= scores.rows) return;
   const Record record(batch.records, shape, batch.differentiates() ? row : 0);
-  const double value = ShortRow<K>().solve(tile + lane * pitch, batch, objective, row, record);
+  const double value =
+      ShortRow<K>().solve(tile + Index{lane} * pitch, batch, objective, row, record);
   if constexpr (std::is_same_v<Objective, LossObjective>)
     shares[row] = {value, objective.row_weight(row)};
 }

@@ -22,7 +22,7 @@ __global__ __launch_bounds__(kStreamBlock, Tangent ? 2 : 4) void summarise_kerne
   const Index own = (Index{blockIdx.x} * kStreamBlock + threadIdx.x) / kSegmentLanes;
   // Spare threads repeat the last segment, so that every lane takes part in the shuffles.
   const Index task = lesser(own, tasks - 1);
-  const int lane = threadIdx.x % kSegmentLanes;
+  const auto lane = static_cast<int>(threadIdx.x % kSegmentLanes);
   Index row;
   Index segment;
   divide(task, segments.count, row, segment);
