@@ -1,5 +1,6 @@
 """The operators under torch.compile and other tracers. Only one test pays for Inductor."""
 
+import contextlib
 from functools import partial
 
 import pytest
@@ -127,3 +128,14 @@ def test_meta_tensors():
     scores, target = problem((4, 6, 2), "meta")
     value, gradient = with_gradient(kt.smooth_topk_loss, scores, target, reduction="none")
     assert (value.shape, gradient.shape, gradient.device) == ((4, 2), scores.shape, scores.device)
+
+
+@pytest.mark.parametrize("dispatched", [False, True])
+def test_compiled_autograd_after_an_eager_forward(dispatched):
+    scores, target = problem((4, 6), "cpu")
+    # A default device is a torch function mode, which sends the call through the dispatcher.
+    with torch.device("cpu") if dispatched else contextlib.nullcontext():
+        value = kt.smooth_topk_loss(scores, target, 3)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: value.backward(), backend="aot_eager")()
+    assert_close(scores.grad, with_gradient(partial(oracle.loss, "smooth"), scores, target)[1])

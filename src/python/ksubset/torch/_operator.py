@@ -1,8 +1,8 @@
 """One description of a native kernel serves torch's dispatcher, autograd and torch.func.
 
 `torch.library.register_autograd` is not used: torch.func refuses the Function that it makes, and
-it costs tens of microseconds a call. Every private name of torch's dispatch machinery that this
-package relies on is in this file.
+it costs tens of microseconds a call. That takes private names of torch's dispatch machinery, and
+they are all in this file. Run the tests on the oldest and the newest torch after changing it.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function
 
@@ -43,7 +44,7 @@ def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` without its hand-over to torch.func, which is the dispatcher's job here."""
+    """`function.apply` for plain tensors, without the Python that older torch wraps it in."""
     return super(torch.autograd.Function, function).apply  # type: ignore
 
 
@@ -88,8 +89,9 @@ class Operator:
         _LIBRARY.define(self.name + self.schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.overload = getattr(torch.ops.ksubset, self.name).default
         self._tensors = sum("Tensor" in str(arg.type) for arg in self.overload._schema.arguments)
-        self._record_direct = self._recorder(self._run)
-        self._record_dispatched = self._recorder(self._below_autograd)
+        self._record_direct = bare_apply(self._function(torch.autograd.Function, self._run))
+        # The dispatcher comes here once for each level of torch.func, as it does for torch's own.
+        self._record_dispatched = self._function(_SingleLevelFunction, self._below_autograd).apply
         for device in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, self.run_registered, device)
         _LIBRARY.impl(self.name, self._autograd_kernel, "Autograd")
@@ -132,8 +134,8 @@ class Operator:
         ):
             return self.overload(*args)
 
-    def _recorder(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        """`run`, leaving a node in the autograd graph."""
+    def _function(self, base: type, run: Callable[..., Any]) -> Any:
+        """The autograd Function whose forward pass is `run`."""
         count = self._tensors
 
         def forward(ctx: Any, *args: Any) -> Any:
@@ -153,8 +155,9 @@ class Operator:
             )
 
         methods = {method.__name__: staticmethod(method) for method in (forward, backward, jvp)}
-        name = type(self).__name__.lstrip("_")
-        return bare_apply(type(name, (torch.autograd.Function,), methods))
+        # Compiled autograd asks for this, and _SingleLevelFunction has none.
+        methods["_compiled_autograd_key"] = vars(torch.autograd.Function)["_compiled_autograd_key"]
+        return type(type(self).__name__.lstrip("_"), (base,), methods)
 
 
 def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
