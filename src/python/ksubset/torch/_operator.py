@@ -21,7 +21,7 @@ _LIBRARY = torch.library.Library("ksubset", "DEF")  # type: ignore[no-untyped-ca
 # True of fake, batched, sparse and meta tensors and of subclasses, and under any dispatch mode.
 _is_watched = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
 _in_transform = torch._C._are_functorch_transforms_active
-_in_jit_trace = torch._C._is_tracing
+_in_jit_trace = getattr(torch._C, "_is_tracing", lambda: False)  # torch is removing that tracer
 
 
 def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
