@@ -45,6 +45,10 @@ include(cmake/DetectCuda.cmake)
 if(KSUBSET_HAS_CUDA)
   enable_language(CUDA)
   add_subdirectory(cuda)
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT KSUBSET_INSTALL)
+    # It takes minutes to compile, so a parent project pays only if it links it.
+    set_target_properties(ksubset_cuda PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endif()
 
 if(KSUBSET_BUILD_CLI)

@@ -33,8 +33,9 @@ for step in $steps; do
       jobs=()
       for tool in memcheck racecheck synccheck initcheck; do
         for filter in 'Gpu.*' '*Esp*/cuda' '*Loss*/cuda' '*Enumeration/cuda_general:*TunedLimit*/cuda_general'; do
-          compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" --gtest_filter="$filter" |
-            grep -v '^Running' | sed "s|^|$tool $filter: |" &
+          # A subshell, so that `wait` gives the status of the whole pipeline.
+          (compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" --gtest_filter="$filter" |
+            sed "s|^|$tool $filter: |") &
           jobs+=($!)
         done
       done

@@ -22,8 +22,11 @@ inline auto* storage(const Eigen::bfloat16* data) {
   return reinterpret_cast<const BFloat16*>(data);
 }
 
+/// Not an expression, which has no memory, nor a temporary that would take its memory with it.
 template <class Dense>
-concept EigenWithMemory = (std::remove_cvref_t<Dense>::Flags & Eigen::DirectAccessBit) != 0;
+concept EigenWithMemory =
+    (std::remove_cvref_t<Dense>::Flags & Eigen::DirectAccessBit) != 0 &&
+    !std::is_same_v<std::remove_const_t<Dense>, typename std::remove_cvref_t<Dense>::PlainObject>;
 
 }  // namespace detail
 

@@ -3,7 +3,6 @@ cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 if(SOURCE)
-  set(KSUBSET_CUDA OFF CACHE STRING "")
   add_subdirectory(${SOURCE} ksubset)
 else()
   find_package(ksubset 0.1 REQUIRED)

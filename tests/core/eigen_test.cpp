@@ -16,6 +16,10 @@ void expect_same_elements(const Dense& dense) {
   }
 }
 
+template <class Dense>
+concept Viewable = requires { view(std::declval<Dense>()); };
+static_assert(Viewable<Eigen::MatrixXf&> && !Viewable<Eigen::MatrixXf>);
+
 TEST(EigenViews, CoverBothOrdersMapsBlocksAndHalfTypes) {
   Eigen::MatrixXf columns = Eigen::VectorXf::LinSpaced(20, 0, 19).reshaped(4, 5);
   const Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> rows =

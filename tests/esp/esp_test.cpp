@@ -189,6 +189,20 @@ TEST_P(Esp, TakesKOnBothSidesOfTheTunedLimitAndUpToN) {
   }
 }
 
+TEST_P(Esp, RoundingsOfEqualSmallWeightsDoNotAddUp) {
+  Random random(6);
+  for (const Index n : {128, 256, 512, 2048, 5000}) {
+    for (const Index k : {2, 5, 8, 12}) {
+      const auto rows = make_rows(random, 12, n, Pattern::two_level, k);
+      const Matrix pi = marginals_of(*backend, Matrix(kFloat, rows), k);
+      for (Index row = 0; row < pi.rows(); ++row) {
+        EXPECT_LE(largest_error(pi.row(row), exact_log_esp(rows[row], k).gradient), 2e-6)
+            << "n=" << n << " k=" << k;
+      }
+    }
+  }
+}
+
 TEST_P(Esp, KeepsSmallTermsBesideTheLargestFiniteNumbers) {
   for (const auto& [type, huge] : {std::pair{kFloat, 3e38}, {kDouble, 1.7e308}}) {
     const Matrix x(type, {{-huge, 1, -huge, 2}});

@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <span>
 
 #include "ksubset/loss/label_rank.hpp"
 #include "ksubset/loss/topk_loss.hpp"
@@ -31,6 +33,28 @@ TEST(Denormals, AreBackAfterACall) {
   scratch_for(1, 1000, 5);
   volatile float smallest = std::numeric_limits<float>::min();
   EXPECT_GT(smallest / 4, 0);
+}
+
+TEST(Denormals, FlushedByTheCallerLeaveTiesAtZeroRight) {
+  const std::vector<float> scores{0, 0, 0, 0, 0, 0, 1, 0};
+  const MatrixView row(scores.data(), 1, 8);
+  Index rank = 0;
+  [[maybe_unused]] const detail::FlushDenormals flush;
+  EXPECT_EQ(topk_loss(row, std::vector<Index>{3}, {.kind = LossKind::hard, .k = 2}), 1);
+  label_rank(row, std::array<Index, 1>{3}, std::span(&rank, 1));
+  EXPECT_EQ(rank, 4);
+}
+
+TEST(Arguments, AnEmptyContainerIsNotOneLeftOut) {
+  const std::vector<float> scores{1, 2};
+  const std::vector<Index> target{0};
+  const MatrixView row(scores.data(), 1, 2);
+  Doubles empty;
+  EXPECT_ERROR(topk_loss(row, target, {.k = 1, .weight = empty}), "weight is 0 x 1");
+  EXPECT_ERROR(topk_loss(row, target, {.k = 1}, {.per_row = std::span(empty)}), "per_row is 0 x 1");
+  EXPECT_ERROR(topk_loss(row, target, {.k = 1}, {.state = VectorView(empty)}),
+               "state has 0 doubles");
+  static_assert(!std::is_convertible_v<Doubles, AnyOutput>, "writes to a temporary would be lost");
 }
 
 // Takes ten seconds or so. Untouched pages of zeros need no memory.

@@ -7,6 +7,8 @@
 namespace ksubset::test {
 namespace {
 
+AnyInput unless_empty(const Doubles& values) { return values.empty() ? AnyInput() : values; }
+
 LossResult blank_result(const Matrix& scores) {
   return {kNaN, Matrix(kDouble, scores.rows(), 1), scores.blank()};
 }
@@ -36,7 +38,7 @@ LossResult staged_loss(Backend& backend, const Matrix& scores, const std::vector
   backend.loss({.function = LossFunction::backward,
                 .scores = scores.in(),
                 .options = options,
-                .upstream = upstream,
+                .upstream = unless_empty(upstream),
                 .gradient = result.gradient.out(),
                 .state = state});
   return result;
@@ -47,7 +49,8 @@ LossResult loss_hessian(Backend& backend, const Matrix& scores, const std::vecto
                         const Doubles& upstream) {
   LossResult result = blank_result(scores);
   result.loss = backend.loss({LossFunction::double_backward, scores.in(), target, options,
-                              result.per_row.out(), upstream, tangent.in(), result.gradient.out()});
+                              result.per_row.out(), unless_empty(upstream), tangent.in(),
+                              result.gradient.out()});
   return result;
 }
 

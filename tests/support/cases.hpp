@@ -50,6 +50,7 @@ enum class Pattern : std::uint8_t {
   periodic,    // the large items share a SIMD lane
   clustered,   // the large items are neighbours
   plateau,     // about 2k nearly equal items, far above the rest
+  two_level,   // about 2k equal items, and equal small ones whose roundings add up
 };
 const std::vector<Pattern>& all_patterns();
 const char* name(Pattern pattern);

@@ -47,16 +47,17 @@ struct AnyView : Layout {
   template <Scalar T>
     requires std::convertible_to<T*, Void*>
   KSUBSET_HD AnyView(VectorView<T> vector)
-      : AnyView(MatrixView<T>(vector.data, vector.size, 1, vector.stride, 1)) {}
+      : AnyView(MatrixView<T>(vector.data, vector.size, vector.given() ? 1 : 0, vector.stride, 1)) {
+  }
 
-  template <class Container,
-            class T = std::remove_pointer_t<decltype(std::declval<Container&>().data())>>
-    requires Scalar<T> && std::convertible_to<T*, Void*> &&
-             std::convertible_to<Container&, VectorView<T>>
-  AnyView(Container& items) : AnyView(VectorView<T>(items)) {}
+  template <class Container, class T = Element<ItemOf<Container>>>
+    requires Scalar<T> && std::convertible_to<T*, Void*> && ContiguousOf<Container, T>
+  AnyView(
+      Container&& items)  // NOLINT(bugprone-forwarding-reference-overload): a view is no container
+      : AnyView(VectorView<T>(items)) {}
 
   /// False for a default view, which stands for an argument left out.
-  [[nodiscard]] KSUBSET_HD bool given() const { return data != nullptr || rows != 0; }
+  [[nodiscard]] KSUBSET_HD bool given() const { return data != nullptr || rows != 0 || cols != 0; }
 
   template <class T>
   [[nodiscard]] KSUBSET_HD Element<T>* as() const {

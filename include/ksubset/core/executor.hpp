@@ -31,7 +31,8 @@ class Executor {
 };
 
 /// An executor with threads of its own; the caller's thread is one of them. Calls from several
-/// threads take turns. The first exception from a task is thrown again by `run`.
+/// threads take turns, so a task must not call its own pool. The first exception from a task is
+/// thrown again by `run`.
 class ThreadPool final : public Executor {
  public:
   explicit ThreadPool(int threads = detail::greater<int>(

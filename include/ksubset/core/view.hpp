@@ -1,19 +1,38 @@
 #pragma once
 
 #include <concepts>
+#include <ranges>
 #include <type_traits>
+#include <utility>
 
 #include "ksubset/core/config.hpp"
 
 namespace ksubset {
+namespace detail {
+
+template <class Container>
+using ItemOf = std::remove_pointer_t<decltype(std::declval<Container&>().data())>;
+
+/// Whether a view of T may be made from it, by the rule of std::span. Eigen's types have strides.
+template <class Container, class T>
+concept ContiguousOf = requires(Container& items) {
+  requires std::convertible_to<ItemOf<Container>(*)[], T(*)[]>;
+  items.size();
+  requires !requires { items.innerStride(); };
+  requires std::is_const_v<T> || std::is_lvalue_reference_v<Container> ||
+               std::ranges::enable_borrowed_range<Container>;
+};
+
+}  // namespace detail
 
 /// `size` elements of the caller's memory, `stride` elements apart. Owns nothing.
 template <class T>
 struct VectorView {
   T* data = nullptr;
   Index size = 0;
-  Index stride = 1;
+  Index stride = 0;
 
+  /// Stands for an argument left out, which an empty container does not.
   VectorView() = default;
   KSUBSET_HD VectorView(T* first, Index count, Index step = 1)
       : data(first), size(count), stride(step) {}
@@ -23,16 +42,19 @@ struct VectorView {
   KSUBSET_HD VectorView(VectorView<U> other) : VectorView(other.data, other.size, other.stride) {}
 
   /// From std::vector, std::array, std::span and the like.
-  template <class Container>
-    requires requires(Container& c) {
-      { c.data() } -> std::convertible_to<T*>;
-      c.size();
-    } && (!requires(Container& c) { c.innerStride(); })
-  VectorView(Container& items) : VectorView(items.data(), static_cast<Index>(items.size())) {}
+  template <detail::ContiguousOf<T> Container>
+  VectorView(
+      Container&& items)  // NOLINT(bugprone-forwarding-reference-overload): a view is no container
+      : VectorView(items.data(), static_cast<Index>(items.size())) {}
 
   KSUBSET_HD T& operator[](Index i) const { return data[i * stride]; }
-  [[nodiscard]] KSUBSET_HD bool empty() const { return size == 0; }
+  [[nodiscard]] KSUBSET_HD bool given() const {
+    return data != nullptr || size != 0 || stride != 0;
+  }
 };
+
+template <class Container>
+VectorView(Container&&) -> VectorView<detail::ItemOf<Container>>;
 
 namespace detail {
 

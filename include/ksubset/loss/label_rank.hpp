@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ksubset/core/parallel_rows.hpp"
-#include "ksubset/loss/detail/hard_rows.hpp"
+#include "ksubset/esp/detail/row_buffer.hpp"
 #include "ksubset/loss/detail/loss_call.hpp"
 
 namespace ksubset {
@@ -23,8 +23,7 @@ struct RankWorker {
     if (label < 0 || label >= scores.cols) return -1;
     const Real* values = buffer.values;
     if (!buffer.load(scores, row, buffer.values) || values[label] == -kInf) return scores.cols;
-    return buffer.kernels.count_above(values, label, just_below(values[label])) +
-           buffer.kernels.count_above(values + label, scores.cols - label, values[label]);
+    return buffer.kernels.count_before(values, scores.cols, label);
   }
 };
 

@@ -7,7 +7,7 @@
 #include "ksubset/cuda/detail/stream_kernels.cuh"
 #include "ksubset/cuda/execution.hpp"
 
-// A call is at most four kernels: summarise the segments of long rows, solve each row, add up the
+// A call has four steps: summarise the segments of long rows, solve each row, add up the
 // rows, and write the gradients. The scores are read twice and the gradients written once.
 
 namespace ksubset::gpu::detail {

@@ -80,17 +80,22 @@ class ShortRow {
   KSUBSET_HD void sum_powers(const float* scores, int cols, float scale) {
     const float shift = top_[kHeads];
     const float origin = shift > -kInf ? shift : 0;
-    PowerSums<float, false> sums;
-    for (int col = 0; col < cols; ++col) {
-      if (scores[col] > shift) {
-        columns_[1] = columns_[1] << 8 | columns_[0] >> 56;
-        columns_[0] = columns_[0] << 8 | static_cast<std::uint64_t>(col);
-        ++heads_;
-      }
-      sums.template add<K>(scores[col] > shift ? 0 : binary_exp((scores[col] - origin) * scale), 0);
-    }
     KSUBSET_UNROLL
-    for (int m = 0; m < K; ++m) chain_.power_sums[m] = sums.at[m];
+    for (double& total : chain_.power_sums) total = 0;
+    for (int col = 0; col < cols;) {
+      PowerSums<float, false> sums;  // Short sums, since equal terms all round the same way.
+      for (const int end = lesser(cols, col + 12); col < end; ++col) {
+        if (scores[col] > shift) {
+          columns_[1] = columns_[1] << 8 | columns_[0] >> 56;
+          columns_[0] = columns_[0] << 8 | static_cast<std::uint64_t>(col);
+          ++heads_;
+        }
+        sums.template add<K>(scores[col] > shift ? 0 : binary_exp((scores[col] - origin) * scale),
+                             0);
+      }
+      KSUBSET_UNROLL
+      for (int m = 0; m < K; ++m) chain_.power_sums[m] += sums.at[m];
+    }
     KSUBSET_UNROLL
     for (int i = 0; i < kHeads; ++i) {
       chain_.present[i] = top_[i] > shift ? 1 : 0;

@@ -99,9 +99,11 @@ struct Summary {
     for (const Real score : scores) new_top = std::fmax(new_top, score);
     raise(new_top, scale);
     const Real shift = top > static_cast<Real>(-kInf) ? top : 0;
+    PowerSums<Real, Tangent> fresh;  // Short sums, since equal terms all round the same way.
     KSUBSET_UNROLL
     for (int i = 0; i < Count; ++i)
-      sums.template add<Terms>(binary_exp((scores[i] - shift) * scale), tangents[i]);
+      fresh.template add<Terms>(binary_exp((scores[i] - shift) * scale), tangents[i]);
+    sums += fresh;
   }
 
   /// The top, or +inf if a score was NaN or +inf: either of them makes the sums NaN.

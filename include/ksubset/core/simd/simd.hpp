@@ -9,6 +9,10 @@
 #include "ksubset/core/half.hpp"
 #include "ksubset/core/path.hpp"
 
+#ifdef __CUDACC__
+#error "nvcc cannot compile the SIMD kernels of ksubset: call its CPU functions from a .cpp file"
+#endif
+
 #if KSUBSET_X86
 #include <immintrin.h>
 #endif

@@ -128,6 +128,19 @@ KSUBSET_INLINE Lane<V> max_lanes(V v) {
   return fold<true>(v);
 }
 
+/// The lower or upper half of the lanes, widened.
+KSUBSET_INLINE Vec<double> widen_half(Vec<float> v, int half) {
+  VectorOf<float, KSUBSET_SIMD_BYTES / 2>::Type halves[2];
+  std::memcpy(halves, &v, sizeof v);
+#if KSUBSET_SIMD_BYTES == 64
+  return _mm512_maskz_cvtps_pd(0xff, halves[half]);
+#elif KSUBSET_SIMD_BYTES == 32
+  return _mm256_cvtps_pd(halves[half]);
+#else
+  return __builtin_convertvector(halves[half], Vec<double>);
+#endif
+}
+
 /// 2^t for t up to the type's largest exponent. It is exactly 1 at 0, and exactly 0 for NaN and
 /// from the smallest exponent down. The relative error is below 2e-7 in float and 3e-16 in double.
 template <class V>

@@ -1,8 +1,31 @@
 // Passes that turn scores into weights, weights into power sums, and weights into gradients.
 
-/// Vectors that a float accumulator takes in before it is added to a double, so that rounding does
-/// not grow with the row.
-inline constexpr Index kBlockVectors = 64;
+/// Vectors that a float accumulator takes in before it is added to a double. Equal small terms
+/// added to a large one all round the same way, so the error is this many roundings, not their
+/// root.
+inline constexpr Index kBlockVectors = 16;
+
+/// Each lane's sums of `Terms` powers, in double: the lower half of a float vector's, and the
+/// upper.
+template <int Terms>
+struct Totals {
+  Vec<double> halves[2][Terms] = {};
+
+  KSUBSET_INLINE void add(const Vec<float> (&sums)[Terms]) {
+    KSUBSET_UNROLL
+    for (int m = 0; m < Terms; ++m) {
+      halves[0][m] += widen_half(sums[m], 0);
+      halves[1][m] += widen_half(sums[m], 1);
+    }
+  }
+  KSUBSET_INLINE void add(const Vec<double> (&sums)[Terms]) {
+    KSUBSET_UNROLL
+    for (int m = 0; m < Terms; ++m) halves[0][m] += sums[m];
+  }
+  [[nodiscard]] KSUBSET_INLINE double of_all_lanes(int m) const {
+    return sum_lanes(halves[0][m] + halves[1][m]);
+  }
+};
 
 /// 2^(scale * (score - shift)), 0 for a masked score, and at most 2^60: that is far into the head.
 template <class V>
@@ -10,13 +33,13 @@ KSUBSET_INLINE V weight_of(V score, V shift, V scale) {
   return exp2(min(splat<Lane<V>>(60), (score - shift) * scale));
 }
 
-/// Replaces scores by weights, and returns the sum of min(weight, 1).
+/// Replaces scores by weights, and returns the sum of min(weight, 1), which need not be accurate.
 template <class Real>
 double weigh(Real* row, Index size, Real shift, Real scale, Lookahead ahead) {
   double total = 0;
   for (Index i = 0; i < size;) {
     Vec<Real> sum{};
-    const Index end = lesser(size, i + 16 * kBlockVectors * kLanes<Real>);
+    const Index end = lesser(size, i + 1024 * kLanes<Real>);
     for (; i < end; i += kLanes<Real>) {
       __builtin_prefetch(ahead.start + i * ahead.step, 0, 2);
       const Vec<Real> weight = weight_of(load(row + i), splat(shift), splat(scale));
@@ -49,8 +72,8 @@ Index split_with(Real* row, Index size, const SplitArguments<Real>& arguments) {
   const Real* tangent = arguments.tangent;
   const Lookahead ahead = arguments.ahead;
   std::uint64_t* next = arguments.flags;
-  double totals[Terms] = {};
-  double tangent_totals[Terms] = {};
+  Totals<Terms> totals;
+  Totals<Terms> tangent_totals;
   for (Index i = 0; i < size;) {
     Vec<Real> sums[Terms] = {};
     Vec<Real> tangent_sums[Terms] = {};
@@ -68,16 +91,13 @@ Index split_with(Real* row, Index size, const SplitArguments<Real>& arguments) {
         for (auto& sum : tangent_sums) sum += power *= u;
       }
     }
-    KSUBSET_UNROLL
-    for (int m = 0; m < Terms; ++m) {
-      totals[m] += sum_lanes(sums[m]);
-      if constexpr (Tangent) tangent_totals[m] += sum_lanes(tangent_sums[m]);
-    }
+    totals.add(sums);
+    if constexpr (Tangent) tangent_totals.add(tangent_sums);
   }
   KSUBSET_UNROLL
   for (int m = 0; m < Terms; ++m) {
-    arguments.sums[m] = totals[m];
-    if constexpr (Tangent) arguments.tangent_sums[m] = tangent_totals[m];
+    arguments.sums[m] = totals.of_all_lanes(m);
+    if constexpr (Tangent) arguments.tangent_sums[m] = tangent_totals.of_all_lanes(m);
   }
   return list_flagged(arguments.flags, next, arguments.listed);
 }
@@ -231,6 +251,6 @@ void emit_from_scores(const void* from, Index size, Real shift, Real scale, Real
 
 template <class T, class Real = RealOf<T>>
 inline constexpr RowKernels<Real> kRowKernels = {
-    load_row<T>, load_row<Real>,      threshold<Real>,  weigh<Real>,
-    split<Real>, add_powers,          evaluate,         emit<T>,
-    emit<Real>,  emit_from_scores<T>, list_above<Real>, count_above<Real>};
+    load_row<T>, load_row<Real>,      threshold<Real>, weigh<Real>,
+    split<Real>, add_powers,          evaluate,        emit<T>,
+    emit<Real>,  emit_from_scores<T>, list_from<Real>, count_before<Real>};

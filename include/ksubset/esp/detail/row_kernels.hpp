@@ -56,8 +56,8 @@ struct RowKernels {
                     void* to);
   void (*emit_from_scores)(const void* from, Index size, Real shift, Real scale, Real unit,
                            const ShortPolynomial<Real>&, void* to);
-  Index (*list_above)(const Real* row, Index size, Real bound, std::uint64_t* flags, Index* listed);
-  Index (*count_above)(const Real* row, Index size, Real bound);
+  Index (*list_from)(const Real* row, Index size, Real bound, std::uint64_t* flags, Index* listed);
+  Index (*count_before)(const Real* row, Index size, Index col);
 };
 
 }  // namespace ksubset::detail

@@ -101,26 +101,35 @@ KSUBSET_INLINE Index list_flagged(const std::uint64_t* flags, const std::uint64_
   return count;
 }
 
-/// Lists the columns of the items above `bound`, and counts them.
+/// Lists the columns of the items that reach `bound`, and counts them.
 template <class Real>
-Index list_above(const Real* row, Index size, Real bound, std::uint64_t* flags, Index* listed) {
+Index list_from(const Real* row, Index size, Real bound, std::uint64_t* flags, Index* listed) {
   std::uint64_t* next = flags;
-  for (Index i = 0; i < size; i += kLanes<Real>)
-    flag(next, i, above_bits(load(row + i), splat(bound)));
+  for (Index i = 0; i < size; i += kLanes<Real>) {
+    flag(next, i, above_bits(splat(bound), load(row + i)) ^ ((1U << kLanes<Real>)-1));
+  }
   return list_flagged(flags, next, listed);
 }
 
-/// How many of exactly `size` items are above `bound`. It needs no padding.
-template <class Real>
-Index count_above(const Real* row, Index size, Real bound) {
+/// How many of exactly `size` items are above `bound`, or with `Ties` reach it. It needs no
+/// padding.
+template <bool Ties, class Real>
+Index count_from(const Real* row, Index size, Real bound) {
   Index count = 0;
   Index i = 0;
   while (i + kLanes<Real> <= size) {
     auto counts = splat<IntOf<Real>>(0);
     const Index end = lesser<Index>(size, i + (1 << 30));
-    for (; i + kLanes<Real> <= end; i += kLanes<Real>) counts -= load(row + i) > bound;
+    for (; i + kLanes<Real> <= end; i += kLanes<Real>)
+      counts -= Ties ? load(row + i) >= bound : load(row + i) > bound;
     count += sum_lanes(counts);
   }
-  for (; i < size; ++i) count += row[i] > bound ? 1 : 0;
+  for (; i < size; ++i) count += (Ties ? row[i] >= bound : row[i] > bound) ? 1 : 0;
   return count;
+}
+
+/// How many items come before the one at `col`, with ties going to the lower index.
+template <class Real>
+Index count_before(const Real* row, Index size, Index col) {
+  return count_from<true>(row, col, row[col]) + count_from<false>(row + col, size - col, row[col]);
 }

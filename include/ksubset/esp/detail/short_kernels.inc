@@ -89,14 +89,13 @@ KSUBSET_INLINE void read_group(ShortGroup& group, Vec<float> (&top)[Size]) {
 
 /// Sums the powers of the tail's weights, writes those out by rows, and marks the head's columns.
 template <int K>
-KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Vec<float> (&totals)[K]) {
+KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Totals<K>& totals) {
   const Vec<float> scale = splat(group.scale);
   const float* const tile = group.tile;
   float* const weights = group.weights;
   const Index stride = group.stride;
   const Index cols = group.cols;
   for (Index col = 0; col < cols;) {
-    Vec<float> sums[K] = {};
     Vec<std::uint32_t> bits{};
     std::uint32_t* const word = group.head_bits + col / 32 * kLanes<float>;
     const Index end = lesser(cols, col + 32);
@@ -109,34 +108,23 @@ KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Vec<float> 
       bits = bits + bits - cast<Vec<std::uint32_t>>(in_head);
       block[c] = in_head ? Vec<float>{} : exp2((score - shift) * scale);
     }
-    for (const Vec<float>* next = block; col < end; col += 4, next += 4) {
-      Vec<float> u[] = {next[0], next[1], next[2], next[3]};
-      KSUBSET_UNROLL
-      for (const Vec<float>& weight : u) add_short_powers<K>(weight, sums);
-      store_columns(weights + col, stride, u);
+    for (const Vec<float>* next = block; col < end;) {
+      Vec<float> sums[K] = {};
+      for (const Index stop = lesser(end, col + kBlockVectors); col < stop; col += 4, next += 4) {
+        Vec<float> u[] = {next[0], next[1], next[2], next[3]};
+        KSUBSET_UNROLL
+        for (const Vec<float>& weight : u) add_short_powers<K>(weight, sums);
+        store_columns(weights + col, stride, u);
+      }
+      totals.add(sums);
     }
     bits <<= static_cast<std::uint32_t>(-col & 31);
     std::memcpy(word, &bits, sizeof bits);
-    KSUBSET_UNROLL
-    for (int m = 0; m < K; ++m) totals[m] += sums[m];
   }
 }
 
 template <int K>
 using LaneChain = SmallChain<K, Vec<double>>;
-
-/// The lower or upper half of the lanes, widened.
-KSUBSET_INLINE Vec<double> widen_half(Vec<float> v, int half) {
-  VectorOf<float, KSUBSET_SIMD_BYTES / 2>::Type halves[2];
-  std::memcpy(halves, &v, sizeof v);
-#if KSUBSET_SIMD_BYTES == 64
-  return _mm512_maskz_cvtps_pd(0xff, halves[half]);
-#elif KSUBSET_SIMD_BYTES == 32
-  return _mm256_cvtps_pd(halves[half]);
-#else
-  return __builtin_convertvector(halves[half], Vec<double>);
-#endif
-}
 
 /// From the group's rows and labels to its levels, degrees and ratios.
 template <int K>
@@ -155,7 +143,9 @@ void solve_group(ShortGroup& group) {
   KSUBSET_UNROLL
   for (int m = 0; m < K; ++m)
     sums[m] = load(&group.base[Index{m} * kMostLanes]) * (power *= floor_weight);
-  weigh_group<K>(group, shift, sums);
+  Totals<K> totals;
+  totals.add(sums);
+  weigh_group<K>(group, shift, totals);
 
   Vec<std::int32_t> finite{};
   for (int i = 0; i < kMostPlaces; i += 4) {
@@ -181,7 +171,7 @@ void solve_group(ShortGroup& group) {
     }
   }
   for (int half = 0; half < 2; ++half) {
-    for (int m = 0; m < K; ++m) chains[half].power_sums[m] = widen_half(sums[m], half);
+    for (int m = 0; m < K; ++m) chains[half].power_sums[m] = totals.halves[half][m];
     chains[half].forward();
     for (int j = 0; j < K; ++j)
       store(&group.ratio[j][half * kLanes<double>], chains[half].ratio[j]);
@@ -234,7 +224,7 @@ Index condense(float* row, Index size, const CondenseArguments& arguments) {
   const Lookahead input = arguments.input;
   const Lookahead output = arguments.output;
   std::uint64_t* next = arguments.flags;
-  Vec<float> totals[Terms] = {};
+  Totals<Terms> totals;
   // Two loops, since one would be too long a chain for the processor to overlap its rounds.
   for (Index i = 0; i < size; i += kLanes<float>) {
     __builtin_prefetch(input.start + i * input.step, 0, 2);
@@ -249,11 +239,11 @@ Index condense(float* row, Index size, const CondenseArguments& arguments) {
       __builtin_prefetch(output.start + i * output.step, 1, 2);
       add_short_powers<Terms>(load(row + i), sums);
     }
-    KSUBSET_UNROLL
-    for (int m = 0; m < Terms; ++m) totals[m] += sums[m];
+    totals.add(sums);
   }
   KSUBSET_UNROLL
-  for (int m = 0; m < Terms; ++m) arguments.base[Index{m} * kMostLanes] = sum_lanes(totals[m]);
+  for (int m = 0; m < Terms; ++m)
+    arguments.base[Index{m} * kMostLanes] = static_cast<float>(totals.of_all_lanes(m));
   return list_flagged(arguments.flags, next, arguments.listed);
 }
 

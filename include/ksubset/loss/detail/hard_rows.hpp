@@ -1,18 +1,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
 
 #include "ksubset/esp/detail/gradient_writer.hpp"
 #include "ksubset/loss/detail/loss_objective.hpp"
 
 namespace ksubset::detail {
-
-/// The bound that the scores of at least `score` are above.
-template <class Real>
-Real just_below(Real score) {
-  return std::nextafter(score, static_cast<Real>(-kInf));
-}
 
 /// The hard loss needs one item a row, the k-th rival. Lane maxima narrow the search to a few more
 /// than k items; the general path searches them all.
@@ -48,11 +42,12 @@ class HardWorker {
     Real* const scores = buffer_.values;
     if (!buffer_.load(batch_.scores, row, scores)) return {kNaN, -1};
     const auto masked = static_cast<Real>(-kInf);
-    const Real bound = narrow_ ? just_below(buffer_.threshold(scores)) : masked;
+    const Real bound =
+        greater(narrow_ ? buffer_.threshold(scores) : masked, std::numeric_limits<Real>::lowest());
     scores[label] = masked;
     Index* const listed = buffer_.listed;
     const Index count =
-        buffer_.kernels.list_above(scores, buffer_.cols, bound, buffer_.flags, listed);
+        buffer_.kernels.list_from(scores, buffer_.cols, bound, buffer_.flags, listed);
     if (count < batch_.k) return {-kInf, -1};
     Index* const kth = listed + batch_.k - 1;
     std::nth_element(listed, kth, listed + count, [scores](Index a, Index b) {

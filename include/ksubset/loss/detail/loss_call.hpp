@@ -79,7 +79,7 @@ struct LossCall {
   LossCall& forward(VectorView<const Index> target, const LossOutputs<T>& outputs) {
     labels(target).per_row("per_row", outputs.per_row);
     if (AnyOutput(outputs.gradient).given()) gradient("gradient", outputs.gradient);
-    if (outputs.state.data != nullptr) {
+    if (outputs.state.given()) {
       check_state(outputs.state);
       state_out = outputs.state.data;
       batch.records = state_out + kStateHeader;
