@@ -4,8 +4,11 @@
 
 A sample is the wall-clock time of a burst of steps, with the GPU idle at both ends, so it counts
 whichever of the host and the device is slower. The two losses take turns, and each figure is the
-median of its samples. Memory is the peak that one step takes from torch's allocator, the gradient
-included; on the CPU that leaves out ksubset's scratch, a few rows' worth for each thread.
+median of its samples. On a GPU the step is also replayed from a CUDA graph, which takes the host
+out of it.
+
+Memory is the peak that one step takes from torch's allocator, the gradient included; on the CPU
+that leaves out ksubset's scratch, a few rows' worth for each thread.
 """
 
 import argparse
@@ -46,6 +49,13 @@ def median_seconds(rivals: list[Step], device: str, rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*samples[2:], strict=True)]
 
 
+def captured(step: Step) -> Step:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay
+
+
 def peak_bytes(step: Step, device: str) -> int:
     if device == "cuda":
         before = torch.cuda.memory_allocated()
@@ -71,21 +81,31 @@ def steps_for(
     ]
 
 
+def timings(rivals: list[Step], device: str, rounds: int) -> list[str]:
+    ours, theirs = median_seconds(rivals, device, rounds)
+    return [f"{ours * 1e6:.0f} us", f"{theirs * 1e6:.0f} us", f"{ours / theirs:.2f}"]
+
+
+def print_row(cells: list[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 def print_table(device: str, args: argparse.Namespace) -> None:
     where = torch.cuda.get_device_name() if device == "cuda" else f"{args.threads} thread(s)"
     print(f"\ntorch {torch.__version__}, {where}, k={args.k}, tau={args.tau}\n")
-    print("| scores | dtype | ksubset | cross_entropy | ratio | target | peak | its peak |")
-    print("|---|---|---|---|---|---|---|---|")
+    columns = ["scores", "dtype", "ksubset", "cross_entropy", "ratio", "target", "peak", "its peak"]
+    if device == "cuda":
+        columns += ["in a graph", "its time", "ratio"]
+    print_row(columns)
+    print_row(["---"] * len(columns))
     for dtype, (rows, classes, most) in itertools.product(DTYPES[device], CASES[device]):
         rivals = steps_for(rows, classes, dtype, device, args.k, args.tau)
-        ours, theirs = median_seconds(rivals, device, args.rounds)
-        peaks = " | ".join(f"{peak_bytes(step, device) / 2**20:.1f} MiB" for step in rivals)
-        print(
-            f"| {rows:,} x {classes:,} | {str(dtype).removeprefix('torch.')} "
-            f"| {ours * 1e6:.0f} us | {theirs * 1e6:.0f} us | {ours / theirs:.2f} | {most} "
-            f"| {peaks} |",
-            flush=True,
-        )
+        cells = [f"{rows:,} x {classes:,}", str(dtype).removeprefix("torch.")]
+        cells += [*timings(rivals, device, args.rounds), str(most)]
+        cells += [f"{peak_bytes(step, device) / 2**20:.1f} MiB" for step in rivals]
+        if device == "cuda":
+            cells += timings([captured(step) for step in rivals], device, args.rounds)
+        print_row(cells)
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ pytestmark = needs_gpu
 def step(scores, target, tau, weight):
     value = (
         kt.smooth_topk_loss(scores, target, 3, tau=tau, weight=weight)
+        + kt.smooth_topk_loss(scores, target)
         + kt.hard_topk_loss(scores, target, 3)
         + kt.topk_cross_entropy(scores, target, weight[:3], tau=tau)
         + kt.log_esp(scores, 2).mean()

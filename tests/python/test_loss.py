@@ -37,6 +37,17 @@ def test_against_enumeration(kind, reduction, shape, device):
     )
 
 
+@pytest.mark.parametrize("kind", ["smooth", "hard"])
+@every_reduction
+def test_a_matrix_without_weights(kind, reduction, device):
+    """This takes a shorter way through Python than other calls."""
+    scores, target = problem((5, 6), device)
+    target[1] = 77
+    options = {"tau": 0.7, "alpha": 0.5, "ignore_index": 77, "reduction": reduction}
+    check(kind, scores, target, **options)
+    assert torch.autograd.gradgradcheck(partial(loss, kind, target=target, **options), scores)
+
+
 @every_reduction
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", [(40, 1000), (3, 50, 4, 5)])

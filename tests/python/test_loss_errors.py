@@ -23,6 +23,7 @@ SCORES, TARGET = torch.zeros(2, 4), torch.tensor([0, 1])
         ({"target": None}, TypeError, "target must be a tensor"),
         ({"target": SCORES.softmax(1)}, TypeError, "target has dtype torch.float32"),
         ({"target": TARGET.bool()}, TypeError, "target has dtype torch.bool"),
+        ({"target": TARGET.to_sparse()}, TypeError, "target must be a dense tensor"),
         ({"target": TARGET[:1]}, ValueError, r"target has shape \(1,\), but must have \(2,\)"),
         ({"target": TARGET[:, None]}, ValueError, "target has shape"),
         ({"target": TARGET.to("meta")}, ValueError, "target is on meta"),
@@ -31,6 +32,8 @@ SCORES, TARGET = torch.zeros(2, 4), torch.tensor([0, 1])
         ({"k": 0}, ValueError, "k is 0"),
         ({"k": 2**70}, ValueError, "k is 1180"),
         ({"k": 2.0}, TypeError, "k must be an integer"),
+        ({"k": True}, TypeError, "k must be an integer"),
+        ({"k": [2]}, TypeError, "k must be an integer"),
         ({"k": None}, TypeError, "k must be an integer"),
         ({"tau": 0}, ValueError, "tau is 0"),
         ({"tau": math.nan}, ValueError, "tau is nan"),
@@ -55,9 +58,14 @@ SCORES, TARGET = torch.zeros(2, 4), torch.tensor([0, 1])
         ({"reduction": None}, ValueError, "reduction is None"),
     ],
 )
-def test_bad_input_names_the_argument(change, error, message):
+@pytest.mark.parametrize("training", [False, True])
+def test_bad_input_names_the_argument(change, error, message, training):
+    arguments = {"scores": SCORES.clone(), "target": TARGET, "k": 2} | change
+    scores = arguments["scores"]
+    if training and torch.is_tensor(scores) and (scores.is_floating_point() or scores.is_complex()):
+        arguments["scores"] = scores.clone().requires_grad_()
     with pytest.raises(error, match=message):
-        kt.smooth_topk_loss(**{"scores": SCORES, "target": TARGET, "k": 2} | change)
+        kt.smooth_topk_loss(**arguments)
 
 
 @pytest.mark.parametrize(

@@ -67,10 +67,11 @@ def test_the_gil_is_released(library):
 
 
 def test_a_forked_child_can_use_threads():
-    batch = problem((200, 1_000), "cpu", torch.float32)
-    expected = results(*batch)
+    """No backward pass: after one on a GPU, torch's autograd refuses to run in a child."""
+    x = torch.randn(200, 1_000)
+    expected = kt.marginals(x, 5).numpy()
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(results(*batch) != expected), daemon=True
+        target=lambda: sys.exit(not np.array_equal(kt.marginals(x, 5), expected)), daemon=True
     )
     child.start()
     child.join(60)

@@ -38,9 +38,19 @@ LossOptions plain_options(std::string_view kind, Index k, double tau, double alp
 }
 
 /// Enough for any class count, so that a compiled graph need not be specialised to one.
-Index state_size(Index rows, std::string_view kind, Index k) {
-  return loss_state_size(rows, std::numeric_limits<Index>::max(),
-                         {.kind = parse_kind(kind), .k = k});
+Index state_size(Index rows, const LossOptions& options) {
+  return loss_state_size(rows, std::numeric_limits<Index>::max(), options);
+}
+
+/// The doubles that a state may have beyond `state_size`, to be the GPU's workspace as well.
+Index workspace_size([[maybe_unused]] Index rows, [[maybe_unused]] Index classes,
+                     [[maybe_unused]] Index k) {
+#if KSUBSET_PYTHON_CUDA
+  const auto bytes = static_cast<Index>(gpu::workspace_bytes(rows, classes, k));
+  return detail::ceil_div(bytes, Index{sizeof(double)}) + 1;  // one more, for alignment
+#else
+  return 0;
+#endif
 }
 
 struct LossArguments : Arguments {
@@ -76,6 +86,14 @@ struct LossArguments : Arguments {
     return view;
   }
 
+  /// What `array` has beyond `state_size`, from a multiple of 16 bytes on.
+  [[nodiscard]] VectorView<double> spare(const OutArray& array) const {
+    const VectorView<double> all = vector<double>("state", array);
+    const Index first = detail::round_up(state_size(rows(), options), Index{2});
+    if (all.stride != 1 || all.size <= first) return {};
+    return {all.data + first, all.size - first};
+  }
+
   struct Result {
     AnyOutput reduced;
     AnyOutput per_row;
@@ -95,7 +113,8 @@ void forward(const Place& place, const InArray& scores, const InArray& target,
   const auto labels = arguments.vector<const Index>("target", target);
   const auto out = arguments.result("loss", loss);
   const auto saved = arguments.state<double>(state);
-  run(place, arguments, options.k, Scratch::first_order,
+  run(
+      place, arguments, options.k, Scratch::first_order,
       [&]<class T>(const MatrixView<const T>& lead, const auto& execution) {
         const LossOutputs<T> outputs{.per_row = out.per_row, .state = saved};
         if constexpr (kOnCpu<decltype(execution)>) {
@@ -104,7 +123,8 @@ void forward(const Place& place, const InArray& scores, const InArray& target,
         } else {
           topk_loss(lead, labels, options, out.reduced, outputs, execution, arguments.device_tau);
         }
-      });
+      },
+      arguments.spare(state));
 }
 
 void backward(const Place& place, const InArray& scores, const InArray& rank_weight,
@@ -154,7 +174,14 @@ void bind_loss(nb::module_& module) {
   const nb::class_<LossOptions> opaque(module, "LossOptions");
   module.def("loss_options", plain_options, nb::arg("kind"), nb::arg("k"), nb::arg("tau"),
              nb::arg("alpha"), nb::arg("ignore_index"), nb::arg("reduction"));
-  module.def("loss_state_size", state_size, nb::arg("rows"), nb::arg("kind"), nb::arg("k"));
+  module.def(
+      "loss_state_size",
+      [](Index rows, std::string_view kind, Index k) {
+        return state_size(rows, {.kind = parse_kind(kind), .k = k});
+      },
+      nb::arg("rows"), nb::arg("kind"), nb::arg("k"));
+  module.def("loss_workspace_size", workspace_size, nb::arg("rows"), nb::arg("classes"),
+             nb::arg("k"));
 
   const nb::arg place("place");
   const nb::arg options("options");

@@ -46,9 +46,11 @@ inline constexpr bool kOnCpu = std::is_same_v<std::remove_cvref_t<AnyExecution>,
 
 /// Calls `body(lead, execution)` without the GIL, with the typed view of the leading array and an
 /// Execution or a gpu::Execution. An unqualified call in `body` finds the function for either.
+/// `spare`, unless it is empty, is the GPU's workspace, and none is allocated.
 template <class Body>
 void run(const Place& place, const Arguments& arguments, [[maybe_unused]] Index k,
-         [[maybe_unused]] Scratch scratch, Body body) {
+         [[maybe_unused]] Scratch scratch, Body body,
+         [[maybe_unused]] VectorView<double> spare = {}) {
   if (!arguments.on_gpu()) {
     const nb::gil_scoped_release unlocked;
     CpuScope scope(place);
@@ -59,8 +61,11 @@ void run(const Place& place, const Arguments& arguments, [[maybe_unused]] Index 
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has the stream as an integer.
   execution.stream = reinterpret_cast<cudaStream_t>(place.stream);
   OutArray workspace;
-  // A k out of range is for `body` to report, under its function's name.
-  if (scratch != Scratch::none && k >= 0 && k <= arguments.cols()) {
+  if (spare.size != 0) {
+    execution.workspace = spare.data;
+    execution.workspace_bytes = static_cast<std::size_t>(spare.size) * sizeof(double);
+  } else if (scratch != Scratch::none && k >= 0 && k <= arguments.cols()) {
+    // Any other k is for `body` to report, under its function's name.
     const auto order = scratch == Scratch::first_order ? gpu::Order::first : gpu::Order::second;
     const std::size_t bytes = gpu::workspace_bytes(arguments.rows(), arguments.cols(), k, order);
     if (bytes != 0) {

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from ksubset import _checks
-from ksubset.torch._loss_eager import compute_loss, record_loss
+from ksubset.torch._loss_eager import quick_loss
 from ksubset.torch._loss_operators import topk_loss, wants_gradient
-from ksubset.torch._operator import are_plain
 from ksubset.torch._tensors import check_dense, check_floats, check_same_device, result_dtype
 
 _NARROW_LABELS = (torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -147,6 +146,11 @@ def _loss(
     reduction: str,
 ) -> Tensor:
     """Checks all that takes no look at a tensor's values, which may be on a GPU."""
+    if weight is None and rank_weight is None:
+        loss = quick_loss(scores, target, kind, k, tau, alpha, ignore_index, reduction)
+        if loss is not None:
+            return loss
+
     check_floats(function, "scores", scores)
     classes, target = _classes_and_labels(function, scores, target)
 
@@ -181,16 +185,10 @@ def _loss(
 
     tensors = scores, target, weight, rank_weight, tau_tensor
     options = kind, k, tau, alpha, ignore_index, reduction
-    dtype = result_dtype(scores)
-    save = scores.requires_grad and torch.is_grad_enabled()
-    loss: Tensor
-    if not are_plain(tensors):
-        loss = topk_loss.overload(*tensors, *options, dtype, save)[0]
-    elif save:
-        loss = record_loss(scores, (tensors, options, dtype))
-    else:
-        loss = compute_loss(tensors, options, dtype, None)
-    return loss
+    outputs: tuple[Tensor, Tensor] = topk_loss(
+        *tensors, *options, result_dtype(scores), wants_gradient(scores)
+    )
+    return outputs[0]
 
 
 def _classes_and_labels(function: str, scores: Tensor, target: Tensor) -> tuple[int, Tensor]:
@@ -217,7 +215,7 @@ def _classes_and_labels(function: str, scores: Tensor, target: Tensor) -> tuple[
 
 def _temperature(function: str, tau: float | Tensor, scores: Tensor) -> tuple[Tensor | None, float]:
     """tau as the operator takes it: a tensor that overrides a number, or the number alone."""
-    if not isinstance(tau, float) and isinstance(tau, Tensor):  # the first test is the quicker
+    if isinstance(tau, Tensor):
         _check_constant(function, "tau", tau)
         if not tau.is_cpu:
             check_same_device(function, "tau", tau, "scores", scores)

@@ -25,7 +25,7 @@ _PROBLEM = (
 
 
 @functools.lru_cache(maxsize=64)
-def state_sizes(kind: str, k: int) -> tuple[int, int]:
+def _state_sizes(kind: str, k: int) -> tuple[int, int]:
     """The doubles in a state of no rows, and those that each row adds."""
     fixed = _native.loss_state_size(0, kind, k)
     return fixed, _native.loss_state_size(1, kind, k) - fixed
@@ -37,7 +37,7 @@ class _TopkLoss(Operator):
 
     def allocate(self, scores: Tensor, target: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         _, _, _, kind, k, _, _, _, reduction, dtype, save = rest
-        fixed, per_row = state_sizes(kind, k) if save else (0, 0)
+        fixed, per_row = _state_sizes(kind, k) if save else (0, 0)
         return (
             scores.new_empty(target.shape if reduction == "none" else (), dtype=dtype),
             scores.new_empty(fixed + per_row * target.numel(), dtype=torch.float64),

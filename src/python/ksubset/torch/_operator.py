@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 _LIBRARY = torch.library.Library("ksubset", "DEF")  # type: ignore[no-untyped-call]
@@ -27,7 +27,7 @@ _in_jit_trace = getattr(torch._C, "_is_tracing", lambda: False)  # torch is remo
 def are_plain(tensors: tuple[Tensor | None, ...]) -> bool:
     """Whether an operator on these would do no more than record a node and run its kernel."""
     if (
-        is_compiling()
+        is_dynamo_compiling()
         or _in_transform()
         or _in_jit_trace()
         or has_torch_function(tensors)
