@@ -8,6 +8,8 @@
 NB_MODULE(_native, module) {
   using namespace ksubset::python;
 
+  // torch can keep our modules, and the options that they cache, alive past the interpreter's end.
+  nb::set_leak_warnings(false);
   OpenMpExecutor::watch_for_forks();
   module.attr("version") = KSUBSET_PYTHON_VERSION;
   module.attr("built_with_cuda") = KSUBSET_PYTHON_CUDA != 0;
