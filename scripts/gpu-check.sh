@@ -32,7 +32,7 @@ for step in $steps; do
     sanitize)
       jobs=()
       for tool in memcheck racecheck synccheck initcheck; do
-        for filter in 'Gpu.*' '*Esp*/cuda' '*Loss*/cuda' '*Enumeration/cuda_general:*TunedLimit*/cuda_general'; do
+        for filter in 'Gpu.*' '*Esp*/cuda' '*LossCases*/cuda' '*LossProp*/cuda' '*Enumeration/cuda_general:*TunedLimit*/cuda_general'; do
           # A subshell, so that `wait` gives the status of the whole pipeline.
           (compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" --gtest_filter="$filter" |
             sed "s|^|$tool $filter: |") &

@@ -1,9 +1,11 @@
 // The smooth loss on the CPU, forward and backward in float32. `ratio` is the figure to read.
 // KSUBSET_PATH=avx2 or portable picks a narrower width, for the baseline too.
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <string>
+#include <thread>
 
 #include "ksubset/esp/esp.hpp"
 #include "ksubset/loss/topk_loss.hpp"
@@ -134,6 +136,22 @@ void two_threads(benchmark::State& state) {
   run.report(state);
 }
 
+/// What the machine allows: twice the time of a batch over that of two at once, on threads that
+/// share nothing. Two cores that are one core's hardware threads stay well below 2.
+void two_threads_ceiling(benchmark::State& state) {
+  std::array<Run, 2> runs{Run(state), Run(state)};
+  const auto repeat = [](Run& run) {
+    for (int i = 0; i < 20; ++i) run.fused();
+  };
+  const auto both = [&] {
+    const std::jthread other([&] { repeat(runs[1]); });
+    repeat(runs[0]);
+  };
+  compare(
+      state, "two_threads", [&] { return seconds_of([&] { repeat(runs[0]); }) / 20; },
+      [&] { return seconds_of(both) / 40; });
+}
+
 /// The ratio is the cost of ten times as many classes.
 void tenfold_n(benchmark::State& state) {
   Run small(state);
@@ -173,6 +191,7 @@ BENCHMARK(saved_state)->Apply(named)->Apply(one_temperature);
 BENCHMARK(hard)->Apply(named)->Apply(one_temperature);
 BENCHMARK(soft_mask)->Apply(named)->Apply(one_temperature)->Args({16384, 64, 8, 1, 1});
 BENCHMARK(two_threads)->Apply(named)->Apply(one_temperature);
+BENCHMARK(two_threads_ceiling)->Apply(named)->Apply(one_temperature);
 BENCHMARK(tenfold_n)
     ->Apply(named)
     ->Args({64, 100, 5, 1, 1})

@@ -49,9 +49,9 @@ TEST_F(Gpu, EveryTeamSizeMatchesTheCpuAndRepeatsItsBits) {
   const auto cpu = make_backend("best");
   const auto device = make_backend("cuda");
   // Part of a warp, a warp, and blocks of each size; the last two reuse scratch in global memory.
-  const Index shapes[][3] = {{500, 60, 5},   {300, 200, 8},  {70, 600, 5}, {200, 700, 5},
-                             {20, 2100, 5},  {9, 5000, 5},   {5, 9000, 2}, {2, 1 << 20, 5},
-                             {90, 600, 250}, {1100, 200, 60}};
+  const Index shapes[][3] = {{500, 60, 5},   {300, 200, 8},   {70, 600, 5},   {200, 700, 5},
+                             {20, 2100, 5},  {9, 5000, 5},    {15, 9000, 2},  {15, 20000, 8},
+                             {15, 9000, 12}, {2, 1 << 20, 5}, {90, 600, 250}, {1100, 200, 60}};
   for (const auto& [rows, n, k] : shapes) {
     SCOPED_TRACE(testing::Message() << rows << " x " << n << " k=" << k);
     std::vector<Doubles> values;

@@ -191,7 +191,7 @@ TEST_P(Esp, TakesKOnBothSidesOfTheTunedLimitAndUpToN) {
 
 TEST_P(Esp, RoundingsOfEqualSmallWeightsDoNotAddUp) {
   Random random(6);
-  for (const Index n : {128, 256, 512, 2048, 5000}) {
+  for (const Index n : {128, 256, 512, 2048, 9000}) {
     for (const Index k : {2, 5, 8, 12}) {
       const auto rows = make_rows(random, 12, n, Pattern::two_level, k);
       const Matrix pi = marginals_of(*backend, Matrix(kFloat, rows), k);

@@ -77,17 +77,24 @@ void write_gradient(const Batch& batch, const double* records, RecordShape shape
   }
 }
 
-template <class Objective>
-double solve_short(const Batch& batch, const Objective& objective, Index row,
-                   const Record<double>& record) {
-  std::vector<float> copy(batch.scores.cols);
-  for (Index col = 0; col < batch.scores.cols; ++col)
-    copy[col] = static_cast<float>(batch.scores.get(row, col));
-  if (small_degree(batch.k) == 2)
-    return ShortRow<2>().solve(copy.data(), batch, objective, row, record);
-  if (small_degree(batch.k) == 5)
-    return ShortRow<5>().solve(copy.data(), batch, objective, row, record);
-  return ShortRow<kShortTerms>().solve(copy.data(), batch, objective, row, record);
+template <class Solver, class Objective>
+double solve_row(Solver solver, const Plan<Solver>& plan, const Batch& batch,
+                 const Objective& objective, Index row, const Record<double>& record) {
+  if constexpr (kCondenses<Solver>) {
+    std::vector<float> whole(batch.scores.cols);
+    for (Index col = 0; col < batch.scores.cols; ++col)
+      whole[col] = static_cast<float>(batch.scores.get(row, col));
+    float* const copy = whole.data();
+    Condensed* const condensed = plan.condensed == nullptr ? nullptr : plan.condensed + row;
+    if (condensed != nullptr) solver.condense(SoloTeam(), batch, objective, row, *condensed);
+    if (small_degree(batch.k) == 2)
+      return ShortRow<2>(copy, condensed).solve(batch, objective, row, record);
+    if (small_degree(batch.k) == 5)
+      return ShortRow<5>(copy, condensed).solve(batch, objective, row, record);
+    return ShortRow<kShortTerms>(copy, condensed).solve(batch, objective, row, record);
+  } else {
+    return solver.solve(SoloTeam(), batch, objective, row, record);
+  }
 }
 
 class DeviceCodeBackend final : public Backend {
@@ -146,9 +153,7 @@ class DeviceCodeBackend final : public Backend {
     for (Index row = 0; row < rows; ++row) {
       Arena arena(scratch.data());
       const Record record(batch.records, shape, batch.differentiates() ? row : 0);
-      total += has_short_rows<Solver>(batch.scores.cols, batch.k)
-                   ? solve_short(batch, objective, row, record)
-                   : Solver(arena, plan.geometry).solve(SoloTeam(), batch, objective, row, record);
+      total += solve_row(Solver(arena, plan.geometry), plan, batch, objective, row, record);
     }
     return total;
   }

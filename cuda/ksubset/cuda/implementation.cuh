@@ -11,7 +11,7 @@ namespace detail {
 
 template <class N>
 void run_as(const EspCall& call, const Execution& execution) {
-  const Launcher launcher(call.function, execution);
+  Launcher launcher(call.function, execution);
   Batch batch = call.batch;
   const RecordShape shape = RecordShape::of(batch.scores.cols, batch.k, kIsDual<N>);
   with_solver<N>(batch.scores.type == ScalarType::float64, batch.scores.cols, batch.k,
@@ -23,7 +23,7 @@ void run_as(const EspCall& call, const Execution& execution) {
 
 template <class N>
 void run_as(const LossCall& call, const AnyOutput& reduced, const Execution& execution) {
-  const Launcher launcher(call.function, execution);
+  Launcher launcher(call.function, execution);
   Batch batch = call.batch;
   const auto run_with = [&](auto use) {
     const auto plan =

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <new>
+
 #include "ksubset/core/arena.hpp"
 #include "ksubset/core/error.hpp"
 #include "ksubset/core/execution.hpp"
@@ -25,29 +28,45 @@ double parallel_rows(const Execution& execution, Index rows, Index cols, MakeWor
     grain = round_up(grain, 16);  // Short rows are worked on a vector of rows at a time.
   const Index tasks = ceil_div(rows, grain);
   if (tasks == 0) return 0;
-  const int threads =
-      execution.executor != nullptr && tasks > 1 ? execution.executor->threads() : 1;
+  const int threads = execution.executor != nullptr ? greater(execution.executor->threads(), 1) : 1;
 
+  // Each share is a run of neighbouring tasks, so that a thread works on the rows that it has
+  // prefetched. A thread that finishes its own share helps with the next ones.
+  struct alignas(Workspace::kAlignment) Share {
+    std::atomic<Index> next;
+    Index end;
+  };
+  const Index shares = lesser<Index>(threads, tasks);
   Arena counter(nullptr, Workspace::kAlignment);
   make_worker(counter);
   const Index worker_bytes = counter.used();
   Workspace own;
   Workspace& workspace = execution.workspace != nullptr ? *execution.workspace : own;
-  auto* scratch = static_cast<std::byte*>(
-      workspace.reserve(threads * worker_bytes + tasks * static_cast<Index>(sizeof(double))));
-  auto* sums = reinterpret_cast<double*>(scratch + threads * worker_bytes);
+  Arena arena(workspace.reserve(shares * (worker_bytes + Index{sizeof(Share)}) +
+                                tasks * Index{sizeof(double)}));
+  auto* const scratch = arena.take<std::byte>(shares * worker_bytes);
+  auto* const share = arena.take<Share>(shares);
+  auto* const sums = arena.take<double>(tasks);
+  for (Index s = 0; s < shares; ++s)
+    new (share + s) Share{s * tasks / shares, (s + 1) * tasks / shares};
 
-  auto body = [&](Index task, int thread) {
-    Arena arena(scratch + thread * worker_bytes, Workspace::kAlignment);
-    sums[task] = make_worker(arena).run(task * grain, lesser(rows, (task + 1) * grain));
+  auto body = [&](Index first) {
+    Arena memory(scratch + first * worker_bytes, Workspace::kAlignment);
+    auto worker = make_worker(memory);
+    for (Index s = first; s < first + shares; ++s) {
+      Share& from = share[s % shares];
+      for (Index task = from.next++; task < from.end; task = from.next++) {
+        sums[task] = worker.run(task * grain, lesser(rows, (task + 1) * grain));
+      }
+    }
   };
-  if (threads == 1) {
-    for (Index task = 0; task < tasks; ++task) body(task, 0);
+  if (shares == 1) {
+    body(0);
   } else {
-    const auto call = [](void* context, Index task, int thread) {
-      (*static_cast<decltype(body)*>(context))(task, thread);
+    const auto call = [](void* context, Index first, int /*worker*/) {
+      (*static_cast<decltype(body)*>(context))(first);
     };
-    execution.executor->run(tasks, call, &body);
+    execution.executor->run(shares, call, &body);
   }
   double total = 0;
   for (Index task = 0; task < tasks; ++task) total += sums[task];

@@ -19,31 +19,34 @@ class Launcher {
 
   /// Summarises and solves, and returns the plan. Points the batch at records if it needs them.
   template <class Solver, class Objective>
-  Plan<Solver> solve(Batch& batch, const Objective& objective, RecordShape shape) const {
+  Plan<Solver> solve(Batch& batch, const Objective& objective, RecordShape shape) {
     const Index rows = batch.scores.rows;
     const bool own_records = batch.gradient.given() && batch.records == nullptr;
     const Plan<Solver> plan(rows, batch.scores.cols, batch.k, most_lead(batch.scores),
                             own_records ? shape.size() : 0, execution_.workspace);
     check_workspace(plan.workspace_bytes);
     if (own_records) batch.records = plan.records;
-    if (has_short_rows<Solver>(batch.scores.cols, batch.k)) {
+    const Segments& segments = plan.geometry.segments;
+    if (segments.count > 0) summarise(batch, objective.temperature, segments, shape);
+    const bool whole = kCondenses<Solver> && plan.condensed == nullptr;
+    if (!whole) {
+      launch(solve_kernel<Solver, Objective>, plan.blocks, plan.block, plan.shared_bytes, batch,
+             objective, shape, plan);
+    }
+    if constexpr (kCondenses<Solver>) {
       const int degree = small_degree(batch.k);
       const auto kernel = degree == 2   ? short_kernel<2, Objective>
                           : degree == 5 ? short_kernel<5, Objective>
                                         : short_kernel<kShortTerms, Objective>;
-      launch(kernel, ceil_div(rows, kSmallTeamBlock), kSmallTeamBlock,
-             kSmallTeamBlock * (batch.scores.cols | 1) * sizeof(float), batch, objective, shape,
-             plan.shares);
-      return plan;
+      const Index tile_bytes =
+          whole ? kSmallTeamBlock * (batch.scores.cols | 1) * Index{sizeof(float)} : 0;
+      launch(kernel, ceil_div(rows, kSmallTeamBlock), kSmallTeamBlock, tile_bytes, batch, objective,
+             shape, plan.condensed, plan.shares);
     }
-    const Segments& segments = plan.geometry.segments;
-    if (segments.count > 0) summarise(batch, objective.temperature, segments, shape);
-    launch(solve_kernel<Solver, Objective>, plan.blocks, plan.block, plan.shared_bytes, batch,
-           objective, shape, plan);
     return plan;
   }
 
-  void reduce(const Share* shares, Index rows, Share* partials, const Totals& totals) const {
+  void reduce(const Share* shares, Index rows, Share* partials, const Totals& totals) {
     const Index blocks = lesser(ceil_div(rows, 16 * kReduceBlock), kMostPartials);
     if (blocks > 1) {
       launch(reduce_kernel<>, blocks, kReduceBlock, 0, shares, rows, partials, totals);
@@ -54,15 +57,11 @@ class Launcher {
   }
 
   void write_gradient(const Batch& batch, const double* records, RecordShape shape,
-                      const RowFactor& factor) const {
+                      const RowFactor& factor) {
     const Index width = batch.scores.cols + most_lead(batch.scores);
     const Index thread_items = Packs<float>::kPacks * kPackBytes / batch.scores.element_bytes();
-    // Reading a record costs as much as a round, so a thread does several if there is enough work.
-    const int rounds = batch.scores.rows * width >= thread_items << 19 ? 4 : 2;
-    Pieces pieces{0, rounds, 0, batch.scores.col_stride != 1 && batch.scores.row_stride == 1};
-#ifdef KSUBSET_TUNE
-    pieces.rounds = tune("ROUNDS", rounds);
-#endif
+    // Two rounds: reading a record costs as much as one, and longer pieces balance worse.
+    Pieces pieces{0, 2, 0, batch.scores.col_stride != 1 && batch.scores.row_stride == 1};
     while (!pieces.down_rows && (1 << pieces.log_lanes) < kWarp &&
            ((pieces.log_lanes < 2 ? 1 : pieces.rounds) * thread_items << pieces.log_lanes) <
                width) {
@@ -82,7 +81,7 @@ class Launcher {
 
  private:
   void summarise(const Batch& batch, const Temperature& temperature, const Segments& segments,
-                 RecordShape shape) const {
+                 RecordShape shape) {
     const Index blocks = ceil_div(batch.scores.rows * segments.count * kSegmentLanes, kStreamBlock);
     with_scalar(batch.scores.type, [&]<class T>(T) {
       const auto kernel = shape.second_order        ? summarise_kernel<T, true, kShortTerms>
@@ -92,7 +91,7 @@ class Launcher {
     });
   }
 
-  void check_workspace(Index bytes) const {
+  void check_workspace(Index bytes) {
     const std::size_t given = execution_.workspace == nullptr ? 0 : execution_.workspace_bytes;
     if (given < static_cast<std::size_t>(bytes)) {
       fail(function_, "the workspace has ", given, " bytes, but must have ", bytes,
@@ -103,9 +102,17 @@ class Launcher {
     }
   }
 
+  /// Whether the code that this device runs was built with follow_previous_kernel's instructions.
+  /// Graphs cannot capture such launches before CUDA 12.3.
+  static bool kernels_wait() {
+    cudaFuncAttributes built{};
+    return CUDART_VERSION >= 12030 &&
+           cudaFuncGetAttributes(&built, reduce_kernel<>) == cudaSuccess && built.ptxVersion >= 90;
+  }
+
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), Index blocks, int threads, Index shared_bytes,
-              const Arguments&... arguments) const {
+              const Arguments&... arguments) {
     if (blocks == 0) return;
     if (blocks > 0x7fffffff) fail(function_, "the batch is too large for one launch");
     cudaLaunchConfig_t config{};
@@ -113,6 +120,12 @@ class Launcher {
     config.blockDim = threads;
     config.dynamicSmemBytes = shared_bytes;
     config.stream = execution_.stream;
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &early;
+    if (launched_++ == 1) overlaps_ = kernels_wait();
+    config.numAttrs = overlaps_ ? 1 : 0;
     const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
     if (status != cudaSuccess) {
       cudaGetLastError();  // It is reported here, and must not be blamed on the caller's next call.
@@ -122,6 +135,9 @@ class Launcher {
 
   const char* function_;
   const Execution& execution_;
+  int launched_ = 0;
+  /// Never for a call's first kernel, which follows the caller's.
+  bool overlaps_ = false;
 };
 
 }  // namespace ksubset::gpu::detail

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "ksubset/core/path.hpp"
+#include "ksubset/cuda/detail/condensed_row.hpp"
 #include "ksubset/cuda/detail/hard_row.hpp"
-#include "ksubset/cuda/detail/short_row.hpp"
 #include "ksubset/cuda/detail/tuned_row.hpp"
 
 // How a call is shared among threads, and where its workspace goes. Both follow from the shape
@@ -22,23 +22,20 @@ struct alignas(16) Share {
   double weight;
 };
 
-#ifdef KSUBSET_TUNE
-inline int tune(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}
-#endif
+template <class Solver>
+inline constexpr bool kCondenses = std::is_same_v<Solver, CondensingRow>;
 
 /// Enough threads a row to occupy a large GPU, but few enough that each has work.
-inline int team_size_for(Index rows, Index cols, Index k, bool tree) {
-#ifdef KSUBSET_TUNE
-  if (tune("TEAM", 0)) return tune("TEAM", 0);
-#endif
-
-  // Large k and the tree need scratch in global memory, which limits how many teams there are.
-  const Index wanted = tree || k > 32 ? kMostTeam : 65536 / greater<Index>(rows, 1);
-  int size = k <= kShortTerms ? 8 : kWarp;
-  while (size < kMostTeam && size < wanted && size < cols / (tree ? 4 : 32)) size *= 2;
+template <class Solver>
+int team_size_for(Index rows, Index cols, Index k) {
+  constexpr bool kTree = !Solver::kReadsSummaries && !kCondenses<Solver>;
+  // The tree and large k need scratch in global memory, which limits how many teams there are.
+  const Index wanted =
+      kTree ? kMostTeam
+            : greater<Index>((kCondenses<Solver> ? 131072 : 65536) / greater<Index>(rows, 1),
+                             k > 32 ? 128 : 1);
+  int size = k <= kShortTerms && cols < 512 ? 8 : kWarp;
+  while (size < kMostTeam && size < wanted && size < cols / (kTree ? 4 : 32)) size *= 2;
   return size;
 }
 
@@ -51,6 +48,8 @@ struct Plan {
   /// The teams' scratch; null if that fits shared memory.
   std::byte* scratch = nullptr;
   Index shared_bytes = 0;
+  /// Null unless rows are condensed; short ones go to ShortRow whole.
+  Condensed* condensed = nullptr;
   double* records = nullptr;
   Share* shares = nullptr;
   Share* partials = nullptr;
@@ -60,7 +59,7 @@ struct Plan {
   /// `record_size` is 0 if the workspace is to hold no records. With no workspace it only counts.
   Plan(Index rows, Index cols, Index k, Index lead, Index record_size, void* workspace) {
     constexpr Index kSharedLimit = 47 << 10;
-    geometry = {cols, k, team_size_for(rows, cols, k, !Solver::kReadsSummaries)};
+    geometry = {cols, k, team_size_for<Solver>(rows, cols, k)};
     if (Solver::kReadsSummaries) geometry.segments = Segments::of(cols, lead);
     Arena counter;
     [[maybe_unused]] const Solver solver(counter, geometry);
@@ -82,6 +81,7 @@ struct Plan {
     const Index segments = rows * geometry.segments.count;
     geometry.segments.tops = arena.take<std::byte>(segments * Index{sizeof(Solver::Sums::at[0])});
     geometry.segments.sums = arena.take<typename Solver::Sums>(segments);
+    if (kCondenses<Solver> && cols > kMostThreadCols) condensed = arena.take<Condensed>(rows);
     records = arena.take<double>(rows * record_size);
     shares = arena.take<Share>(rows);
     partials = arena.take<Share>(kMostPartials);
@@ -89,13 +89,6 @@ struct Plan {
     workspace_bytes = arena.used();
   }
 };
-
-/// Whether ShortRow takes the place of this solver.
-template <class Solver>
-bool has_short_rows(Index cols, Index k) {
-  return std::is_same_v<Solver, TunedRow<float, double>> && cols <= kMostThreadCols &&
-         k <= kShortTerms;
-}
 
 template <class Solver>
 struct Use {
@@ -109,6 +102,8 @@ void with_solver(bool is_double, Index cols, Index k, Path path, Visit use) {
     use(Use<TreeRow<N>>());
   } else if (is_double) {
     use(Use<TunedRow<double, N>>());
+  } else if (!kIsDual<N> && k <= kShortTerms && cols < kLeastLongCols) {
+    use(Use<CondensingRow>());
   } else {
     use(Use<TunedRow<float, N>>());
   }

@@ -7,17 +7,21 @@
 
 // The kernels between the two streaming ones: a team for each row, and the sum over rows.
 
-#ifndef KSUBSET_SOLVE_BLOCKS
-#define KSUBSET_SOLVE_BLOCKS 1
-#endif
 namespace ksubset::gpu::detail {
 
+template <class Objective>
+__device__ void note_share(Share* shares, const Objective& objective, Index row, double value) {
+  if constexpr (std::is_same_v<Objective, LossObjective>)
+    shares[row] = {value, objective.row_weight(row)};
+}
+
 template <class Solver, class Objective>
-__global__ __launch_bounds__(kMostTeam, KSUBSET_SOLVE_BLOCKS) void solve_kernel(
+__global__ __launch_bounds__(kMostTeam, kCondenses<Solver> ? 2 : 1) void solve_kernel(
     const __grid_constant__ Batch batch, const __grid_constant__ Objective objective,
     const RecordShape shape, const __grid_constant__ Plan<Solver> plan) {
   extern __shared__ uint4 shared_scratch[];
   __shared__ double exchange[kMostTeam / kWarp];
+  follow_previous_kernel();
   const DeviceTeam team(plan.geometry.team_size, exchange);
   const Index teams = blockDim.x / team.size();
   const Index in_block = threadIdx.x / team.size();
@@ -29,30 +33,25 @@ __global__ __launch_bounds__(kMostTeam, KSUBSET_SOLVE_BLOCKS) void solve_kernel(
   for (Index row = first; row < batch.scores.rows; row += gridDim.x * teams) {
     Arena arena(scratch);
     Solver solver(arena, plan.geometry);
-    const double value =
-        solver.solve(team, batch, objective, row,
-                     Record(batch.records, shape, batch.differentiates() ? row : 0));
-    if constexpr (std::is_same_v<Objective, LossObjective>) {
-      if (team.rank() == 0) plan.shares[row] = {value, objective.row_weight(row)};
+    if constexpr (kCondenses<Solver>) {
+      solver.condense(team, batch, objective, row, plan.condensed[row]);
+    } else {
+      const Record record(batch.records, shape, batch.differentiates() ? row : 0);
+      const double value = solver.solve(team, batch, objective, row, record);
+      if (team.rank() == 0) note_share(plan.shares, objective, row, value);
     }
     team.sync();
   }
 }
 
-/// A warp copies 32 short rows into shared memory with whole-line reads; then each thread solves
-/// one.
-template <int K, class Objective>
-__global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
-    const __grid_constant__ Batch batch, const __grid_constant__ Objective objective,
-    const RecordShape shape, Share* shares) {
+/// A warp copies its 32 rows into shared memory with whole-line reads. Returns this thread's.
+__device__ inline float* stage_rows(const AnyInput& scores, Index row) {
   constexpr int kShortBatch = 16;  // loads in flight
   extern __shared__ float tiles[];
-  const AnyInput& scores = batch.scores;
   const auto cols = static_cast<int>(scores.cols);
   const int pitch = cols | 1;  // Odd, so that the threads' rows start in different banks.
   const auto lane = static_cast<int>(threadIdx.x % kWarp);
   float* const tile = tiles + Index{threadIdx.x - lane} * pitch;
-  const Index row = Index{blockIdx.x} * kSmallTeamBlock + threadIdx.x;
   const Index offset = scores.row_offset(lesser(row, scores.rows - 1));
   const bool by_rows = scores.col_stride == 1;
   const auto copy = [&](auto* data) {
@@ -81,12 +80,21 @@ __global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
   };
   with_data<float>(scores, 0, copy);
   __syncwarp();
-  if (row >= scores.rows) return;
+  return tile + Index{lane} * pitch;
+}
+
+/// A thread for each row: a condensed one, or with `condensed` null a short one.
+template <int K, class Objective>
+__global__ __launch_bounds__(kSmallTeamBlock) void short_kernel(
+    const __grid_constant__ Batch batch, const __grid_constant__ Objective objective,
+    const RecordShape shape, Condensed* condensed, Share* shares) {
+  follow_previous_kernel();
+  const Index row = Index{blockIdx.x} * kSmallTeamBlock + threadIdx.x;
+  float* const staged = condensed == nullptr ? stage_rows(batch.scores, row) : nullptr;
+  if (row >= batch.scores.rows) return;
+  ShortRow<K> solver(staged, condensed == nullptr ? nullptr : condensed + row);
   const Record record(batch.records, shape, batch.differentiates() ? row : 0);
-  const double value =
-      ShortRow<K>().solve(tile + Index{lane} * pitch, batch, objective, row, record);
-  if constexpr (std::is_same_v<Objective, LossObjective>)
-    shares[row] = {value, objective.row_weight(row)};
+  note_share(shares, objective, row, solver.solve(batch, objective, row, record));
 }
 
 inline constexpr int kReduceBlock = 512;
@@ -106,6 +114,7 @@ __global__ __launch_bounds__(kReduceBlock) void reduce_kernel(const Share* share
   using Reduce = cub::BlockReduce<Share, kReduceBlock>;
   __shared__ typename Reduce::TempStorage storage;
   const auto add = [](Share a, Share b) { return Share{a.loss + b.loss, a.weight + b.weight}; };
+  follow_previous_kernel();
   Share sum{0, 0};
 #pragma unroll 4
   for (Index i = blockIdx.x * kReduceBlock + threadIdx.x; i < count; i += gridDim.x * kReduceBlock)

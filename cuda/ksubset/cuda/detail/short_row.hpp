@@ -11,12 +11,28 @@ namespace ksubset::gpu::detail {
 /// A warp's rows, in float, must fit shared memory many times over.
 inline constexpr Index kMostThreadCols = 128;
 
+/// A longer row's items above a floor, and the power sums of the others' weights, counted from it.
+struct Condensed {
+  static constexpr int kMost = 32;
+
+  float floor;
+  /// -1 if the row holds NaN or +inf.
+  int count;
+  float base[kShortTerms];
+  float scores[kMost];
+  Index columns[kMost];
+};
+
 template <int K>
 class ShortRow {
  public:
-  /// `scores` is a copy of the row, which this overwrites. Returns the row's value.
+  /// Takes a condensed row; or, if that is null, a copy of the whole row, which it overwrites.
+  KSUBSET_HD ShortRow(float* copy, Condensed* condensed)
+      : scores_(condensed != nullptr ? condensed->scores : copy), condensed_(condensed) {}
+
+  /// Returns the row's value.
   template <class Objective>
-  KSUBSET_HD double solve(float* scores, const Batch& batch, const Objective& objective, Index row,
+  KSUBSET_HD double solve(const Batch& batch, const Objective& objective, Index row,
                           const Record<double>& record) {
     const RowStart start = objective.start(row);
     const double scale = objective.temperature.scale();
@@ -24,8 +40,11 @@ class ShortRow {
     double upstream[K + 1];
     double ratio[K];
     Ratios<double> ratios{level, ratio, -1};
-    if (start.read && find_top(scores, static_cast<int>(batch.scores.cols), start.label)) {
-      sum_powers(scores, static_cast<int>(batch.scores.cols), binary_scale<float>(scale));
+    const int cols = !start.read             ? -1
+                     : condensed_ != nullptr ? condensed_->count
+                                             : static_cast<int>(batch.scores.cols);
+    if (cols >= 0 && find_top(cols, condensed_ != nullptr ? -1 : start.label)) {
+      sum_powers(cols, binary_scale<float>(scale));
       chain_.forward();
       ratios.degree = 0;
       KSUBSET_UNROLL
@@ -45,7 +64,7 @@ class ShortRow {
     for (int j = 1; j <= K; ++j)
       chain_.upstream[j] = j >= objective.lowest() && j <= ratios.degree ? upstream[j] : 0;
     chain_.backward();
-    write_record(scores, batch.k, record);
+    write_record(batch.k, record);
     seal_record(record, top_[kHeads], scale, 1, heads_, start, end);
     return end.value;
   }
@@ -54,17 +73,17 @@ class ShortRow {
   static constexpr int kHeads = SmallChain<K, double>::kHeads;
 
   /// False if the row holds NaN or +inf.
-  KSUBSET_HD bool find_top(float* scores, int cols, Index label) {
+  KSUBSET_HD bool find_top(int cols, Index label) {
     const auto infinity = static_cast<float>(kInf);
     bool clean = true;
     if (label >= 0) {
-      clean = scores[label] < infinity;
-      scores[label] = -infinity;
+      clean = scores_[label] < infinity;
+      scores_[label] = -infinity;
     }
     KSUBSET_UNROLL
-    for (float& place : top_) place = -infinity;
+    for (float& place : top_) place = condensed_ != nullptr ? condensed_->floor : -infinity;
     for (int col = 0; col < cols; ++col) {
-      float score = scores[col];
+      float score = scores_[col];
       clean = clean && score < infinity;
       KSUBSET_UNROLL
       for (float& place : top_) {
@@ -77,20 +96,25 @@ class ShortRow {
   }
 
   /// Also notes the head's columns, a byte each.
-  KSUBSET_HD void sum_powers(const float* scores, int cols, float scale) {
+  KSUBSET_HD void sum_powers(int cols, float scale) {
     const float shift = top_[kHeads];
     const float origin = shift > -kInf ? shift : 0;
+    const double floor_weight =
+        condensed_ != nullptr ? weight_of(condensed_->floor, shift, scale) : 0;
+    double power = 1;
     KSUBSET_UNROLL
-    for (double& total : chain_.power_sums) total = 0;
+    for (int m = 0; m < K; ++m)
+      chain_.power_sums[m] =
+          condensed_ != nullptr ? condensed_->base[m] * (power *= floor_weight) : 0;
     for (int col = 0; col < cols;) {
       PowerSums<float, false> sums;  // Short sums, since equal terms all round the same way.
       for (const int end = lesser(cols, col + 12); col < end; ++col) {
-        if (scores[col] > shift) {
+        if (scores_[col] > shift) {
           columns_[1] = columns_[1] << 8 | columns_[0] >> 56;
           columns_[0] = columns_[0] << 8 | static_cast<std::uint64_t>(col);
           ++heads_;
         }
-        sums.template add<K>(scores[col] > shift ? 0 : binary_exp((scores[col] - origin) * scale),
+        sums.template add<K>(scores_[col] > shift ? 0 : binary_exp((scores_[col] - origin) * scale),
                              0);
       }
       KSUBSET_UNROLL
@@ -103,7 +127,7 @@ class ShortRow {
     }
   }
 
-  KSUBSET_HD void write_record(const float* scores, Index k, const Record<double>& record) {
+  KSUBSET_HD void write_record(Index k, const Record<double>& record) {
     KSUBSET_UNROLL
     for (int m = 0; m < K; ++m) {
       if (m < k) record.coefficients()[m] = chain_.coefficients[m];
@@ -113,11 +137,13 @@ class ShortRow {
       double slope = 0;  // Tied items share one.
       KSUBSET_UNROLL
       for (int place = 0; place < kHeads; ++place)
-        slope = top_[place] == scores[col] ? chain_.slope[place] : slope;
-      record.set_fix(i, col, slope);
+        slope = top_[place] == scores_[col] ? chain_.slope[place] : slope;
+      record.set_fix(i, condensed_ != nullptr ? condensed_->columns[col] : col, slope);
     }
   }
 
+  float* scores_;
+  const Condensed* condensed_;
   SmallChain<K, double> chain_;
   float top_[kHeads + 1];
   std::uint64_t columns_[2] = {};

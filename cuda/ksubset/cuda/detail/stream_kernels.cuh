@@ -18,6 +18,7 @@ __global__ __launch_bounds__(kStreamBlock, Tangent ? 2 : 4) void summarise_kerne
     const Segments segments) {
   using Real = RealOf<T>;
   using Held = Packs<T>;
+  follow_previous_kernel();
   const Index tasks = batch.scores.rows * segments.count;
   const Index own = (Index{blockIdx.x} * kStreamBlock + threadIdx.x) / kSegmentLanes;
   // Spare threads repeat the last segment, so that every lane takes part in the shuffles.
@@ -74,12 +75,12 @@ __global__ __launch_bounds__(
                   : sizeof(T) <= 4 && Terms != kAllTerms
                       ? 4
                       : 3) void gradient_kernel(const __grid_constant__ Batch batch,
-                                                const double* __restrict__ records,
-                                                const RecordShape shape,
+                                                const double* records, const RecordShape shape,
                                                 const __grid_constant__ RowFactor row_factor,
                                                 const Pieces pieces) {
   using Real = RealOf<T>;
   using Held = Packs<T>;
+  follow_previous_kernel();
   // Last rows first: those are the ones that summarise_kernel left in the cache.
   const Index task =
       (Index{gridDim.x - 1 - blockIdx.x} * kStreamBlock + threadIdx.x) >> pieces.log_lanes;

@@ -7,6 +7,15 @@
 
 namespace ksubset::gpu::detail {
 
+/// From Hopper on, a call's next kernel is launched while this one runs. Each begins here: it lets
+/// the next one start, and waits until the one before it has finished.
+__device__ inline void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /// Neighbouring lanes of one warp.
 class WarpTeam {
  public:

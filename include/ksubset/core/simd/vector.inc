@@ -104,6 +104,16 @@ KSUBSET_INLINE unsigned above_bits(V a, V b) {
 #endif
 #endif
 
+/// `mask` is a comparison. Compilers make a slower blend of `mask ? 0 : v`.
+template <class Mask, class V>
+KSUBSET_INLINE V zero_where(Mask mask, V v) {
+  if constexpr (KSUBSET_SIMD_BYTES == 64) {
+    return mask ? V{} : v;
+  } else {
+    return cast<V>(~mask & cast<Mask>(v));
+  }
+}
+
 /// Folds the lanes by halves: their largest if `Max`, and otherwise their sum.
 template <bool Max, class V>
 KSUBSET_INLINE Lane<V> fold(V v) {

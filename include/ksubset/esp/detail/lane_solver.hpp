@@ -35,6 +35,9 @@ struct ShortGroup {
   Index stride;
   std::uint32_t* head_bits;
   void* chains;
+  /// The next group's scores and this one's gradients.
+  Lookahead input;
+  Lookahead output;
 
   /// From `solve`. A row is clean without NaN and +inf; `finite` counts the places it fills.
   std::int32_t clean[kMostLanes];
@@ -96,6 +99,7 @@ class LaneSolver {
     group.weights = arena.take<float>(lanes() * group.stride);
     group.head_bits = arena.take<std::uint32_t>(lanes() * group.stride / 32);
     group.chains = arena.take<std::byte>(kChainBytes);
+    group.input = group.output = {reinterpret_cast<char*>(group.tile), 0};
     own_records_ = arena.take<double>(lanes() * group.shape.size());
     std::fill_n(group.label, kMostLanes, -1);
     std::fill_n(group.floor, kMostLanes, static_cast<float>(-kInf));

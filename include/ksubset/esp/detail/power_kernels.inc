@@ -83,7 +83,7 @@ Index split_with(Real* row, Index size, const SplitArguments<Real>& arguments) {
       const Vec<Real> all = load(row + i) * unit;
       store(row + i, all);
       flag(next, i, above_bits(all, cut));
-      const Vec<Real> u = all > cut ? Vec<Real>{} : all;
+      const Vec<Real> u = zero_where(all > cut, all);
       add_short_powers<Terms>(u, sums);
       if constexpr (Tangent) {
         Vec<Real> power = u > 0 ? load(tangent + i) : Vec<Real>{};

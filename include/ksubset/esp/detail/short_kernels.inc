@@ -46,10 +46,12 @@ KSUBSET_INLINE void read_group(ShortGroup& group, Vec<float> (&top)[Size]) {
   float* const tile = group.tile;
   const Index cols = group.cols;
   auto clean = splat<std::int32_t>(-1);
+  const float* rows[kWidth];
+  std::copy_n(group.rows, kWidth, rows);
   for (Index col = 0; col < cols; col += 4) {
     const Index first = lesser(col, greater<Index>(cols - 4, 0));
     Vec<float> columns[4];
-    load_columns(group.rows, first, columns);
+    load_columns(rows, first, columns);
     KSUBSET_UNROLL
     for (int c = 0; c < 4; ++c) {
       store(tile + (first + c) * kWidth, columns[c]);
@@ -94,6 +96,8 @@ KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Totals<K>& 
   const float* const tile = group.tile;
   float* const weights = group.weights;
   const Index stride = group.stride;
+  const Lookahead input{group.input.start, group.input.step * kLanes<float>};
+  const Lookahead output{group.output.start, group.output.step * kLanes<float>};
   const Index cols = group.cols;
   for (Index col = 0; col < cols;) {
     Vec<std::uint32_t> bits{};
@@ -106,7 +110,8 @@ KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Totals<K>& 
       const Vec<float> score = load(tile + (col + c) * kLanes<float>);
       const auto in_head = score > shift;
       bits = bits + bits - cast<Vec<std::uint32_t>>(in_head);
-      block[c] = in_head ? Vec<float>{} : exp2((score - shift) * scale);
+      block[c] = zero_where(in_head, exp2((score - shift) * scale));
+      __builtin_prefetch(input.start + (col + c) * input.step, 0, 2);
     }
     for (const Vec<float>* next = block; col < end;) {
       Vec<float> sums[K] = {};
@@ -115,6 +120,9 @@ KSUBSET_INLINE void weigh_group(ShortGroup& group, Vec<float> shift, Totals<K>& 
         KSUBSET_UNROLL
         for (const Vec<float>& weight : u) add_short_powers<K>(weight, sums);
         store_columns(weights + col, stride, u);
+        KSUBSET_UNROLL
+        for (int line = 0; line < kLanes<float> / 4; ++line)
+          __builtin_prefetch(output.start + col * output.step + Index{64} * line, 1, 2);
       }
       totals.add(sums);
     }
@@ -230,7 +238,7 @@ Index condense(float* row, Index size, const CondenseArguments& arguments) {
     __builtin_prefetch(input.start + i * input.step, 0, 2);
     const Vec<float> score = load(row + i);
     flag(next, i, above_bits(score, floor));
-    store(row + i, score > floor ? Vec<float>{} : exp2((score - floor) * scale));
+    store(row + i, zero_where(score > floor, exp2((score - floor) * scale)));
   }
   for (Index i = 0; i < size;) {
     Vec<float> sums[Terms] = {};

@@ -28,6 +28,8 @@ class ShortWorker {
     for (Index first = begin; first < end; first += solver_.lanes()) {
       const Index count = lesser(solver_.lanes(), end - first);
       for (Index lane = 0; lane < count; ++lane) open(first + lane, lane);
+      solver_.group.input = buffer_.lookahead(batch_.scores, first + count);
+      solver_.group.output = buffer_.lookahead(batch_.gradient, first);
       total += solver_.solve(first, count, starts_);
       for (Index lane = 0; lane < count && batch_.differentiates(); ++lane)
         close(first + lane, lane);
