@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
@@ -180,3 +181,34 @@ def test_dense_input_is_not_copied(layout):
     allocated = sum(max(event.self_cpu_memory_usage, 0) for event in recording.events())
     assert scores.nbytes <= allocated < 1.5 * scores.nbytes
     assert gradient.stride() == scores.stride()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_hooks_that_compress_saved_floats_leave_the_gradient_alone(weighted):
+    scores = torch.randn(6, 40).bfloat16().float().requires_grad_()
+    target = torch.arange(6)
+    weight = torch.ones(40) if weighted else None
+    (expected,) = torch.autograd.grad(kt.smooth_topk_loss(scores, target, weight=weight), scores)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: (t.dtype, t.bfloat16() if t.is_floating_point() else t), lambda p: p[1].to(p[0])
+    ):
+        loss = kt.smooth_topk_loss(scores, target, weight=weight)
+    assert torch.equal(torch.autograd.grad(loss, scores)[0], expected)
+
+
+def test_vmap_refuses_a_gradient_in_tau_and_an_empty_batch_of_it():
+    scores, target = torch.randn(2, 7), torch.arange(2)
+    over_tau = torch.func.vmap(lambda tau: kt.smooth_topk_loss(scores, target, tau=tau))
+    with pytest.raises(ValueError, match="tau requires grad"):
+        torch.func.grad(lambda tau: over_tau(tau).sum())(torch.ones(2))
+    with pytest.raises(ValueError, match="at least one"):
+        over_tau(torch.ones(0))
+
+
+def test_numpy_options_and_a_one_element_target():
+    scores = torch.tensor([1.0, 2.0, 3.0, 4.0])
+    module = kt.SmoothTopkLoss(2, tau=np.float64(1))
+    assert type(module.tau) is float
+    assert module(scores, torch.tensor([0])).item() == pytest.approx(2.126928)
+    loss = kt.topk_cross_entropy(scores, torch.tensor(2), np.ones(1))
+    assert loss.item() == pytest.approx(1.4401897)

@@ -106,7 +106,7 @@ def test_the_extension_checks_what_it_is_handed():
         "scores": SCORES,
         "target": TARGET,
         "loss": torch.empty(()),
-        "state": torch.empty(99).double(),
+        "state": torch.empty(99).long(),
     }
     for name, bad, error in [
         ("scores", torch.zeros(3, 4), ValueError),
@@ -114,7 +114,7 @@ def test_the_extension_checks_what_it_is_handed():
         ("scores", SCORES.int(), TypeError),
         ("target", TARGET.int(), TypeError),
         ("loss", torch.empty(0), ValueError),
-        ("state", torch.empty(3).double(), ValueError),
+        ("state", torch.empty(3).long(), ValueError),
         ("state", torch.empty(99), TypeError),
     ]:
         scores, target, loss, state = (t.numpy() for t in (good | {name: bad}).values())

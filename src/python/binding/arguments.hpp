@@ -75,12 +75,12 @@ class Arguments {
   [[nodiscard]] AnyInput column(const char* name, const InArray& array) const;
   [[nodiscard]] AnyOutput column(const char* name, const OutArray& array) const;
 
-  /// All the elements, which must be one stride apart and of type T.
+  /// All the elements, which must be one stride apart and int64, as T is.
   template <class T, class Array>
   [[nodiscard]] VectorView<T> vector(const char* name, const Array& array) const {
     if (!array.is_valid()) return {};
     if (array.dtype() != nb::dtype<std::remove_const_t<T>>()) {
-      wrong_type(name, std::is_integral_v<T> ? "int64" : "float64");
+      wrong_type(name, "int64");
     }
     const AnyInput view = untyped_column(name, InArray(array));
     return {static_cast<T*>(array.data()), view.rows, view.row_stride};

@@ -78,17 +78,25 @@ struct LossArguments : Arguments {
     return view;
   }
 
+  /// Python holds a state's doubles as int64.
+  template <class Double, class Array>
+  [[nodiscard]] VectorView<Double> doubles(const Array& array) const {
+    const auto words =
+        vector<std::conditional_t<std::is_const_v<Double>, const Index, Index>>("state", array);
+    return {reinterpret_cast<Double*>(words.data), words.size, words.stride};
+  }
+
   /// As much of `array` as these scores use.
   template <class Double, class Array>
   [[nodiscard]] VectorView<Double> state(const Array& array) const {
-    VectorView<Double> view = vector<Double>("state", array);
+    VectorView<Double> view = doubles<Double>(array);
     view.size = detail::lesser(view.size, loss_state_size(rows(), cols(), options));
     return view;
   }
 
   /// What `array` has beyond `state_size`, from a multiple of 16 bytes on.
   [[nodiscard]] VectorView<double> spare(const OutArray& array) const {
-    const VectorView<double> all = vector<double>("state", array);
+    const VectorView<double> all = doubles<double>(array);
     const Index first = detail::round_up(state_size(rows(), options), Index{2});
     if (all.stride != 1 || all.size <= first) return {};
     return {all.data + first, all.size - first};

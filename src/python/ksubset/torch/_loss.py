@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ksubset import _checks
 from ksubset.torch._loss_eager import quick_loss
-from ksubset.torch._loss_operators import topk_loss, wants_gradient
+from ksubset.torch._loss_operators import check_constant, topk_loss, wants_gradient
 from ksubset.torch._tensors import check_dense, check_floats, check_same_device, result_dtype
 
 _NARROW_LABELS = (torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -119,7 +120,7 @@ def topk_cross_entropy(
 
 
 def rank_weight_tensor(function: str, value: Any, device: torch.device | None) -> Tensor:
-    if isinstance(value, Sequence):
+    if isinstance(value, (Sequence, np.ndarray)) and not isinstance(value, (str, bytes)):
         numbers = [_checks.real(function, "each rank_weight", item) for item in value]
         return torch.tensor(numbers, dtype=torch.float64, device=device)
     if not isinstance(value, Tensor):
@@ -161,10 +162,10 @@ def _loss(
             f"{function}: {name} is {k}, but must be from 1 to the class count, {classes}"
         )
     if rank_weight is not None:
-        _check_constant(function, "rank_weight", rank_weight)
+        check_constant(function, "rank_weight", rank_weight)
         check_same_device(function, "rank_weight", rank_weight, "scores", scores)
     if weight is not None:
-        _check_constant(function, "weight", weight)
+        check_constant(function, "weight", weight)
         check_same_device(function, "weight", weight, "scores", scores)
         if weight.shape != (classes,):
             raise ValueError(
@@ -205,6 +206,8 @@ def _classes_and_labels(function: str, scores: Tensor, target: Tensor) -> tuple[
     if not shape:
         raise ValueError(f"{function}: scores is a scalar, but must have an axis of classes")
     classes = shape.pop(1 if len(shape) > 1 else 0)
+    if not shape and target.shape == (1,):
+        target = target[0]  # as cross_entropy allows
     if list(target.shape) != shape:
         raise ValueError(
             f"{function}: target has shape {tuple(target.shape)}, but must have {tuple(shape)}, "
@@ -216,7 +219,7 @@ def _classes_and_labels(function: str, scores: Tensor, target: Tensor) -> tuple[
 def _temperature(function: str, tau: float | Tensor, scores: Tensor) -> tuple[Tensor | None, float]:
     """tau as the operator takes it: a tensor that overrides a number, or the number alone."""
     if isinstance(tau, Tensor):
-        _check_constant(function, "tau", tau)
+        check_constant(function, "tau", tau)
         if not tau.is_cpu:
             check_same_device(function, "tau", tau, "scores", scores)
         if tau.numel() != 1:
@@ -236,11 +239,3 @@ def _varies(number: float) -> bool:
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
     return not has_static_value(number)
-
-
-def _check_constant(function: str, name: str, value: Tensor) -> None:
-    check_floats(function, name, value)
-    if wants_gradient(value):
-        raise ValueError(
-            f"{function}: {name} requires grad, but the loss is differentiable in scores alone"
-        )

@@ -70,6 +70,8 @@ def map_batch(
     operator: Callable[..., Any], size: int, dims: Sequence[int | None], args: Sequence[Any]
 ) -> tuple[Any, int]:
     """One call for each member, where the members cannot be folded."""
+    if size == 0:
+        raise ValueError("vmap over weight, rank_weight or tau needs a batch of at least one")
     results = [
         operator(*(a if d is None else a.select(d, i) for a, d in zip(args, dims, strict=True)))
         for i in range(size)

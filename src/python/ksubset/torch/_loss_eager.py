@@ -10,7 +10,7 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, float64, is_grad_enabled
+from torch import Tensor, int64, is_grad_enabled
 from torch.utils.dlpack import to_dlpack
 
 from ksubset import _native
@@ -79,7 +79,7 @@ class TopkLoss(torch.autograd.Function):
     def forward(ctx: Any, scores: Tensor, call: tuple[Tensor, _Plan]) -> Tensor:
         target, plan = call
         loss = scores.new_empty(plan.loss_shape, dtype=result_dtype(scores))
-        state = scores.new_empty(plan.state_size, dtype=float64)
+        state = scores.new_empty(plan.state_size, dtype=int64)
         launch(
             _native.topk_loss,
             scores,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from ksubset.torch._loss import (
@@ -35,7 +36,8 @@ class _Loss(nn.Module):
             delattr(self, name)
         if isinstance(value, Tensor):
             return self.register_buffer(name, value, persistent=False)
-        return super().__setattr__(name, value)
+        # torch.compile would take a NumPy scalar, as from a schedule, for an array.
+        return super().__setattr__(name, value.item() if isinstance(value, np.generic) else value)
 
     def extra_repr(self) -> str:
         names = (*self._shown, "ignore_index", "reduction")

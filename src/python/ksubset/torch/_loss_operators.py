@@ -2,6 +2,7 @@
 
 The forward operator also returns a state, of O(k) numbers a row, from which the gradient is one
 pass over the scores. An empty state stands for none, and the backward operator then makes its own.
+Its doubles are held as int64, so that saved-tensor hooks which compress floats leave it alone.
 """
 
 import functools
@@ -15,13 +16,21 @@ from torch.utils.dlpack import to_dlpack
 from ksubset import _native
 from ksubset.torch._loss_batching import Fold, map_batch
 from ksubset.torch._operator import Operator
-from ksubset.torch._tensors import column, empty_rows_like, launch, rows
+from ksubset.torch._tensors import check_floats, column, empty_rows_like, launch, rows
 
 # What all three take after their own tensors, and call `problem`. `tau_tensor` overrides `tau`.
 _PROBLEM = (
     "Tensor target, Tensor? weight, Tensor? rank_weight, Tensor? tau_tensor, "
     "str kind, int k, float tau, float alpha, int ignore_index, str reduction"
 )
+
+
+def check_constant(function: str, name: str, value: Tensor) -> None:
+    check_floats(function, name, value)
+    if wants_gradient(value):
+        raise ValueError(
+            f"{function}: {name} requires grad, but the loss is differentiable in scores alone"
+        )
 
 
 @functools.lru_cache(maxsize=64)
@@ -40,7 +49,7 @@ class _TopkLoss(Operator):
         fixed, per_row = _state_sizes(kind, k) if save else (0, 0)
         return (
             scores.new_empty(target.shape if reduction == "none" else (), dtype=dtype),
-            scores.new_empty(fixed + per_row * target.numel(), dtype=torch.float64),
+            scores.new_empty(fixed + per_row * target.numel(), dtype=torch.int64),
         )
 
     def compute(self, outputs: Any, scores: Tensor, target: Tensor, *rest: Any) -> None:
@@ -78,13 +87,17 @@ class _TopkLoss(Operator):
 
     def batch(self, size: int, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
         scores, *problem, dtype, _ = args
+        # A batched tensor does not show that it requires grad until it is unwrapped.
+        for name, value in zip(("weight", "rank_weight", "tau"), problem[1:4], strict=True):
+            if value is not None:
+                check_constant("vmap of a top-k loss", name, value)
         if not Fold.fits(dims[1:]):
             return map_batch(self, size, dims, args)
         fold = Fold(size, dims[1], problem)
         scores = fold.scores(scores, dims[0])
         wide = torch.promote_types(dtype, torch.float32)
         losses, _ = self(scores, *fold.problem, wide, wants_gradient(scores))
-        no_state = scores.new_empty(0, dtype=torch.float64)
+        no_state = scores.new_empty(0, dtype=torch.int64)
         return (fold.reduce(losses).to(dtype), no_state), (0, None)
 
 
@@ -122,7 +135,7 @@ class _TopkLossBackward(Operator):
         if not Fold.fits(dims[3:]):
             return map_batch(self, size, dims, args)
         fold = Fold(size, dims[3], problem)
-        no_state = scores.new_empty(0, dtype=torch.float64)
+        no_state = scores.new_empty(0, dtype=torch.int64)
         gradient = self(
             fold.scores(scores, dims[0]), fold.upstream(upstream, dims[1]), no_state, *fold.problem
         )
