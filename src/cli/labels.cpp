@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "io/array_header.hpp"
 #include "io/fields.hpp"
 
 namespace ksubset::cli {
@@ -14,6 +15,25 @@ std::optional<double> number_in(const io::Cell& cell) {
   // "1,000" may as well be a thousand.
   if (io::unwrap(cell.field).ends_with(",000")) return std::nullopt;
   return io::parse_number(cell.field, true);
+}
+
+std::vector<Index> without_unit_axes(std::span<const Index> shape) {
+  std::vector<Index> axes(shape.begin(), shape.end());
+  std::erase(axes, 1);
+  return axes;
+}
+
+/// Labels of shape (time, batch) are as many as the rows of (batch, time, classes), but in another
+/// order. A flat list on either side says nothing about the order.
+void check_shapes(const io::ColumnReader& labels, const io::MatrixInfo& scores) {
+  if (scores.shape.empty()) return;
+  const std::span<const Index> rows = std::span(scores.shape).first(scores.shape.size() - 1);
+  const std::vector<Index> wanted = without_unit_axes(rows);
+  const std::vector<Index> given = without_unit_axes(labels.shape());
+  if (wanted.size() < 2 || given.size() < 2 || wanted == given) return;
+  io::fail(labels.name(), "has labels of shape ", io::shape_text(labels.shape()), ", but ",
+           scores.name, " has scores of shape ", io::shape_text(scores.shape), ", which call for ",
+           io::shape_text(rows), "; the classes must be the last axis");
 }
 
 }  // namespace
@@ -77,6 +97,7 @@ Index ClassLookup::resolve(const io::Cell& cell, const std::string& file, Index 
 LabelStream::LabelStream(io::ColumnReader& column, const ClassLookup& classes,
                          const io::MatrixInfo& scores)
     : column_(column), classes_(classes), scores_(scores) {
+  check_shapes(column, scores);
   if (column.size() >= 0 && scores.rows >= 0 && column.size() != scores.rows) {
     mismatch(column.size(), io::counted(scores.rows, "row"));
   }

@@ -59,6 +59,7 @@ class Elements {
 
   [[nodiscard]] const std::string& name() const { return input_->name(); }
   [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] std::span<const Index> shape() const { return header_.shape; }
   [[nodiscard]] Index left() const { return size_ - done_; }
 
   /// The next `count` elements, valid until the next call. With none left, checks how a pipe ends.
@@ -206,6 +207,7 @@ class ArrayColumn final : public ColumnReader {
 
   [[nodiscard]] const std::string& name() const override { return elements_.name(); }
   [[nodiscard]] Index size() const override { return elements_.size(); }
+  [[nodiscard]] std::span<const Index> shape() const override { return elements_.shape(); }
 
   std::span<const Cell> read(Index most) override {
     cells_.resize(std::min(most, elements_.left()));
@@ -234,6 +236,7 @@ std::unique_ptr<MatrixReader> read_array_matrix(std::shared_ptr<Input> input, Ar
     fail(info.name, "has ", info.cols, " columns, past the limit of ", kMaxArrayColumns);
   }
   info.is_double = header.dtype->needs_double;
+  info.shape = header.shape;
   info.row_shape.assign(header.shape.begin() + 1, header.shape.end());
   return std::make_unique<ArrayMatrix>(
       std::move(info), Elements(std::move(input), std::move(header), executor), std::move(side));

@@ -34,6 +34,8 @@ class ColumnReader {
   [[nodiscard]] virtual const std::string& name() const = 0;
   /// The number of values, or -1 if only reading them all tells.
   [[nodiscard]] virtual Index size() const { return -1; }
+  /// An array's shape; empty for text.
+  [[nodiscard]] virtual std::span<const Index> shape() const { return {}; }
   /// From 1 to `most` values, valid until the next call; none at the end.
   virtual std::span<const Cell> read(Index most) = 0;
 };
@@ -49,6 +51,8 @@ struct MatrixInfo {
   Index cols = 0;
   /// Whether its blocks hold double.
   bool is_double = true;
+  /// An array's shape; empty for text.
+  std::vector<Index> shape;
   /// The file's shape less its first axis. All axes but the last are read as one, of rows.
   std::vector<Index> row_shape;
   /// One a column, or none if the file has no header.

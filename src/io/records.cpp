@@ -90,7 +90,8 @@ void RecordReader::take_sample() {
                         (std::ssize(sample_) < kSampleRecords && bytes < kSampleBytes);) {
     cut_batch(1);
     if (batch_.empty()) break;
-    sample_.push_back({sample_text_.emplace_back(batch_[0].text), batch_[0].line});
+    sample_.push_back(batch_[0]);
+    sample_.back().text = sample_text_.emplace_back(batch_[0].text);
     bytes += std::ssize(batch_[0].text);
   }
   if (sample_.empty()) fail(name(), "has no rows");
@@ -138,7 +139,7 @@ bool RecordReader::cut_record(Record& record) {
   }
   const std::string_view line_end = rest.substr(extent.size, 2);
   if (!at_end_ && (line_end.empty() || line_end == "\r")) return false;
-  record = {rest.substr(0, extent.size), line_};
+  record = {rest.substr(0, extent.size), line_, extent.inner_line_ends > 0};
   next_ += static_cast<Index>(extent.size) + (line_end == "\r\n" ? 2 : line_end.empty() ? 0 : 1);
   line_ += 1 + extent.inner_line_ends;
   return true;

@@ -15,6 +15,10 @@ struct Record {
   std::string_view text;
   /// Its first line, from 1.
   Index line = 0;
+  bool spans_lines = false;
+
+  /// Whether it starts as a comment does.
+  [[nodiscard]] bool has_comment_mark() const { return text.starts_with("# "); }
 };
 
 /// Cuts a text file into records. It takes UTF-8, single-byte encodings and UTF-16, and any mix of

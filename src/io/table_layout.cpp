@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "io/fields.hpp"
 
@@ -17,16 +18,80 @@ Kind kind_of(std::string_view field) {
   return is_missing(field) ? Kind::missing : Kind::text;
 }
 
+/// With either decimal mark.
+std::optional<double> finite_number(std::string_view field) {
+  std::optional<double> value = parse_number(field, false);
+  if (!value) value = parse_number(field, true);
+  return value && std::isfinite(*value) ? value : std::nullopt;
+}
+
+/// However it is written: 3, 3.0 or 3.000e+00.
+std::optional<double> whole_number(std::string_view field) {
+  const std::optional<double> value = finite_number(field);
+  return value && *value == std::trunc(*value) ? value : std::nullopt;
+}
+
+/// Unlike Kind::fraction, which goes by how a number is written, this excludes 3.0 and -inf.
+bool has_fractional_part(std::string_view field) {
+  const std::optional<double> value = finite_number(field);
+  return value && *value != std::trunc(*value);
+}
+
+bool all_distinct(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return std::adjacent_find(values.begin(), values.end()) == values.end();
+}
+
+/// Whether values run 0, 1, 2... or 1, 2, 3...
+bool counts_up(std::span<const double> values) {
+  const auto skips = [](double a, double b) { return b != a + 1; };
+  return !values.empty() && (values[0] == 0 || values[0] == 1) &&
+         std::adjacent_find(values.begin(), values.end(), skips) == values.end();
+}
+
 /// Names of columns that stand beside scores. As classes have such names too ("id" is Indonesian),
 /// they count only above whole numbers.
 bool is_bookkeeping_name(std::string_view name) {
-  constexpr std::array<std::string_view, 20> kNames = {
-      "#",      "id",     "idx",    "index",      "row",    "no.",      "nr",
-      "sample", "image",  "fold",   "label",      "labels", "target",   "class",
-      "y",      "y_true", "y_pred", "prediction", "pred",   "predicted"};
+  constexpr auto kNames = std::to_array<std::string_view>({"#",
+                                                           "id",
+                                                           "idx",
+                                                           "index",
+                                                           "row",
+                                                           "rowid",
+                                                           "row_num",
+                                                           "uid",
+                                                           "no.",
+                                                           "nr",
+                                                           "sample",
+                                                           "image",
+                                                           "fold",
+                                                           "epoch",
+                                                           "label",
+                                                           "labels",
+                                                           "target",
+                                                           "class",
+                                                           "y",
+                                                           "y_true",
+                                                           "y_pred",
+                                                           "prediction",
+                                                           "pred",
+                                                           "predicted",
+                                                           "gt",
+                                                           "ground_truth",
+                                                           "argmax",
+                                                           "pred_class",
+                                                           "predicted_class",
+                                                           "true_class"});
+  constexpr auto kEndings =
+      std::to_array<std::string_view>({"_id", " id", "_idx", "_index", "_label"});
   const std::string key = fold(name);
-  return std::find(kNames.begin(), kNames.end(), key) != kNames.end() || key.ends_with("_id") ||
-         key.ends_with(" id") || key.ends_with("_label") || key.starts_with("unnamed: ");
+  // "ImageId" and "imageID", but neither "orchid" nor "SQUID".
+  const bool camel_id = name.size() > 2 && (name.ends_with("Id") || name.ends_with("ID")) &&
+                        name[name.size() - 3] >= 'a' && name[name.size() - 3] <= 'z';
+  return camel_id || key.starts_with("unnamed: ") ||
+         std::find(kNames.begin(), kNames.end(), key) != kNames.end() ||
+         std::any_of(kEndings.begin(), kEndings.end(),
+                     [&](std::string_view ending) { return key.ends_with(ending); });
 }
 
 struct Line {
@@ -44,6 +109,9 @@ struct Line {
     return std::count(kinds.begin(), kinds.end(), wanted);
   }
   [[nodiscard]] Index numbers() const { return count(Kind::integer) + count(Kind::fraction); }
+  [[nodiscard]] bool has_fractional_parts() const {
+    return std::any_of(fields.begin(), fields.end(), has_fractional_part);
+  }
   /// Without the empty fields at its end.
   [[nodiscard]] Index width() const {
     Index columns = size();
@@ -56,10 +124,14 @@ class Detector {
  public:
   Detector(const std::string& file, std::span<const Record> sample, const MatrixOptions& options)
       : file_(file), options_(options) {
+    // The last line serves as a model of a row.
+    while (sample.size() > 1 && sample.back().has_comment_mark()) {
+      sample = sample.first(sample.size() - 1);
+    }
     layout_.delimiter = options.delimiter != '\0' ? options.delimiter : detect_delimiter(sample);
     for (Record record : sample) {
       Line& line = lines_.emplace_back();
-      line.is_comment = record.text.starts_with("# ");
+      line.is_comment = record.has_comment_mark();
       if (line.is_comment) record.text.remove_prefix(2);
       line.number = record.line;
       line.fields = split(file, record, layout_.delimiter);
@@ -70,6 +142,9 @@ class Detector {
   TableLayout detect() && {
     find_header();
     note_passed_numbers();
+    lines_.erase(std::remove_if(lines_.begin() + layout_.first_row, lines_.end(),
+                                [](const Line& line) { return line.is_comment; }),
+                 lines_.end());
     assign_roles();
     choose_decimal_mark();
     return std::move(layout_);
@@ -90,11 +165,22 @@ class Detector {
                        [](const Line& row) { return row.count(Kind::fraction) > 0; });
   }
 
-  /// Whether the first column runs 0, 1, 2... or 1, 2, 3...
-  [[nodiscard]] bool first_column_counts() const {
-    Index expected = parse_integer(rows()[0].fields[0]) == 0 ? 0 : 1;
-    return std::all_of(rows().begin(), rows().end(),
-                       [&](const Line& row) { return parse_integer(row.fields[0]) == expected++; });
+  /// A column's values if all are whole numbers, or else none.
+  [[nodiscard]] std::vector<double> whole_numbers_in(Index column) const {
+    std::vector<double> values;
+    for (const Line& row : rows()) {
+      const auto value = column < row.size() ? whole_number(row.fields[column]) : std::nullopt;
+      if (!value) return {};
+      values.push_back(*value);
+    }
+    return values;
+  }
+
+  /// Whether most of the rows from `line` on hold a number that is not whole.
+  [[nodiscard]] bool mostly_fractional_from(Index line) const {
+    return 2 * std::count_if(lines_.begin() + line, lines_.end(),
+                             [](const Line& row) { return row.has_fractional_parts(); }) >
+           std::ssize(lines_) - line;
   }
 
   /// A row is mostly numbers, or has its numbers where the last line has them. A damaged row has
@@ -120,6 +206,20 @@ class Detector {
       if (value && *value != expected++) return false;
     }
     return true;
+  }
+
+  /// Whether a line's numbers could be the ids of classes: distinct integers, none negative.
+  [[nodiscard]] static bool lists_ids(const Line& line) {
+    if (line.numbers() < 2 || line.count(Kind::fraction) + line.count(Kind::missing) > 0)
+      return false;
+    std::vector<double> ids;
+    for (const std::string_view field : line.fields) {
+      if (const std::optional<Index> id = parse_integer(field)) {
+        if (*id < 0) return false;
+        ids.push_back(static_cast<double>(*id));
+      }
+    }
+    return all_distinct(std::move(ids));
   }
 
   /// The line that names the side column, or -1.
@@ -157,14 +257,16 @@ class Detector {
     if (options_.header == Choice::yes) return take_header(first);
 
     const Line& line = lines_[first];
-    if (first + 1 == count || !numbers_the_columns(line)) return;
+    if (first + 1 == count || !lists_ids(line)) return;
+    const bool counts = numbers_the_columns(line);
     const std::string where = at_line(file_, line.number);
-    if (line.kind(0) == Kind::empty || line.count(Kind::text) > lines_.back().count(Kind::text)) {
+    if (counts &&
+        (line.kind(0) == Kind::empty || line.count(Kind::text) > lines_.back().count(Kind::text))) {
       take_header(first);
-    } else if (has_fractions_from(first + 1)) {
+    } else if (counts ? has_fractions_from(first + 1) : mostly_fractional_from(first + 1)) {
       options_.notify(where + ": taken for a header; if it is a row, give --header no");
       take_header(first);
-    } else {
+    } else if (counts || has_fractions_from(first + 1)) {
       options_.notify(where + ": taken for a row; if it is a header, give --header yes");
     }
   }
@@ -181,7 +283,7 @@ class Detector {
   [[nodiscard]] bool lacks_index_name(const Line& header) const {
     return header.size() + 1 == rows()[0].size() && header.kind(0) != Kind::empty &&
            rows()[0].width() == rows()[0].size() &&
-           (first_column_counts() || count_in_column(0, Kind::text) == std::ssize(rows()));
+           (counts_up(whole_numbers_in(0)) || count_in_column(0, Kind::text) == std::ssize(rows()));
   }
 
   /// A title that a spreadsheet has padded with separators has the fields, but not the names.
@@ -203,29 +305,85 @@ class Detector {
     for (const std::string_view field : header.fields) layout_.names.push_back(field_text(field));
   }
 
-  [[nodiscard]] Role guess_role(Index column, Index row_width, bool any_fractions,
+  /// What a column is judged against.
+  struct Surroundings {
+    Index row_width = 0;
+    /// The columns before the first that has a name, if there is a header.
+    Index unnamed = 0;
+    /// Some number is written as a fraction, if only as 3.0.
+    bool any_fractions = false;
+    /// Most rows hold a number that is not whole.
+    bool fractional = false;
+    /// No class has come yet.
+    bool leading = true;
+  };
+
+  /// Why a column of whole numbers is no class, or nothing if it may be one.
+  [[nodiscard]] std::string_view why_not_a_class(Index column, const std::string& name,
+                                                 const Surroundings& around) const {
+    // In fewer rows, coarse scores are whole and distinct by chance.
+    constexpr Index kFewestToCount = 3;
+    constexpr Index kFewestIds = 5;
+    const std::vector<double> values = whole_numbers_in(column);
+    if (values.empty()) return {};
+    const Index height = std::ssize(values);
+    const bool plain = count_in_column(column, Kind::integer) == height;
+    const auto [least, most] = std::minmax_element(values.begin(), values.end());
+    // A class that is never predicted may be 0.0 throughout.
+    const bool stands_out = plain
+                                ? column == 0 || around.any_fractions
+                                : around.fractional && height >= kFewestToCount && *least != *most;
+    if (fold(name) == "label" || (stands_out && is_bookkeeping_name(name))) {
+      return "holds whole numbers under such a name";
+    }
+    if (!around.leading) return {};
+    if (height >= kFewestToCount && counts_up(values) &&
+        (around.fractional || (plain && around.any_fractions))) {
+      return "counts the rows";
+    }
+    if (height >= kFewestIds && around.fractional && *least >= 0 && all_distinct(values)) {
+      return "holds a different whole number in each row";
+    }
+    return {};
+  }
+
+  [[nodiscard]] Role guess_role(Index column, const Surroundings& around,
                                 std::string& reason) const {
     const bool has_header = !layout_.names.empty();
     const std::string name = has_header ? layout_.names[column] : "";
     const Index height = std::ssize(rows());
     const Index empty = count_in_column(column, Kind::empty);
-    const Index integers = count_in_column(column, Kind::integer);
-    const Index numbers = integers + count_in_column(column, Kind::fraction);
+    const Index numbers =
+        count_in_column(column, Kind::integer) + count_in_column(column, Kind::fraction);
 
-    const bool at_edge = column == 0 || column >= row_width;
+    const bool at_edge = column == 0 || column >= around.row_width;
     if (name.empty() && empty == height && (has_header || at_edge)) return Role::blank;
-    if (has_header && column == 0 && name.empty()) return Role::skipped;
+    if (column < around.unnamed) {
+      if (column > 0) reason = "has no name, like the index before it";
+      return Role::skipped;
+    }
     // In a lone row, or with no name above it, text may as well be a damaged number.
-    if (numbers == 0 && count_in_column(column, Kind::text) > 0 &&
+    if (count_in_column(column, Kind::text) > numbers &&
         (column == 0 || (has_header && height > 1))) {
-      reason = "holds text";
-    } else if (integers == height && (column == 0 || any_fractions || fold(name) == "label") &&
-               is_bookkeeping_name(name)) {
-      reason = "holds whole numbers under such a name";
-    } else if (column == 0 && height > 2 && any_fractions && first_column_counts()) {
-      reason = "counts the rows";
+      reason = numbers == 0 ? "holds text" : "holds mostly text";
+    } else {
+      reason = why_not_a_class(column, name, around);
     }
     return reason.empty() ? Role::number : Role::skipped;
+  }
+
+  /// One note for all, since sparse scores may have hundreds of such columns.
+  void note_whole_classes(std::span<const Index> columns) const {
+    constexpr std::size_t kMostNamed = 5;
+    if (columns.empty()) return;
+    std::string list;
+    for (const Index column : columns.first(std::min(columns.size(), kMostNamed))) {
+      list += concat(list.empty() ? "" : ", ", describe_column(layout_, column));
+    }
+    if (columns.size() > kMostNamed) list += concat(" and ", columns.size() - kMostNamed, " more");
+    options_.notify(concat(
+        file_, ": took ", list, columns.size() == 1 ? " for a class" : " for classes",
+        ", despite only whole numbers in the first rows; --skip-column leaves a column out"));
   }
 
   void assign_roles() {
@@ -245,17 +403,30 @@ class Detector {
     for (const std::string& name : options_.skip_columns) settle(name, Role::skipped);
     if (!options_.side_column.empty()) settle(options_.side_column, Role::side);
 
-    const bool any_fractions = has_fractions_from(layout_.first_row);
-    const Index row_width = rows()[0].width();
+    const auto named = std::find_if(layout_.names.begin(), layout_.names.end(),
+                                    [](const std::string& name) { return !name.empty(); });
+    Surroundings around{.row_width = rows()[0].width(),
+                        .unnamed = named - layout_.names.begin(),
+                        .any_fractions = has_fractions_from(layout_.first_row),
+                        .fractional = mostly_fractional_from(layout_.first_row)};
+    const bool any_fractional = std::any_of(
+        rows().begin(), rows().end(), [](const Line& row) { return row.has_fractional_parts(); });
+    std::vector<Index> whole_classes;
     Index notes = 0;
     for (Index column = 0; column < columns; ++column) {
-      if (settled[column]) continue;
       std::string reason;
-      layout_.roles[column] = guess_role(column, row_width, any_fractions, reason);
+      if (!settled[column]) layout_.roles[column] = guess_role(column, around, reason);
+      if (layout_.roles[column] == Role::number) {
+        around.leading = false;
+        if (!settled[column] && any_fractional && !whole_numbers_in(column).empty()) {
+          whole_classes.push_back(column);
+        }
+      }
       if (reason.empty() || ++notes > 10) continue;
       options_.notify(concat(file_, ": left out ", describe_column(layout_, column), ", which ",
                              reason, "; --keep-column overrides that"));
     }
+    note_whole_classes(whole_classes);
     if (std::count(layout_.roles.begin(), layout_.roles.end(), Role::number) == 0) {
       fail(where, "has no column of numbers");
     }

@@ -1,5 +1,7 @@
 #include "io/table_reader.hpp"
 
+#include <algorithm>
+
 #include "io/fields.hpp"
 #include "io/limits.hpp"
 #include "io/table_layout.hpp"
@@ -37,7 +39,19 @@ std::string why_not_a_number(std::string_view field, bool decimal_comma) {
     return std::string_view(".,' \u00a0\u202f").find(c) != std::string_view::npos;
   });
   return concat("is ", quote(text), ", which is not a number",
-                parse_integer(digits) ? "; save the file without thousands separators" : "");
+                parse_integer(digits) ? "; save the file without thousands separators" : "",
+                "; if the column is not a class, give --skip-column");
+}
+
+/// Whether a field is in quotation marks from end to end, with those inside it doubled.
+bool is_well_quoted(std::string_view field) {
+  if (field.size() < 2 || field.front() != '"' || field.back() != '"') return false;
+  for (std::size_t i = 1; i + 1 < field.size(); ++i) {
+    if (field[i] != '"') continue;
+    ++i;
+    if (i + 1 == field.size() || field[i] != '"') return false;
+  }
+  return true;
 }
 
 class TableReader final : public MatrixReader {
@@ -56,6 +70,11 @@ class TableReader final : public MatrixReader {
       if (!layout_.names.empty()) info_.column_names.push_back(layout_.names[column]);
     }
     info_.row_shape = {info_.cols};
+    width_ = std::ssize(layout_.roles);
+    while (layout_.roles[width_ - 1] == Role::blank) --width_;
+    for (const Record& record : records_.sample().first(layout_.first_row)) {
+      if (record.spans_lines) check_quotes(record);
+    }
   }
 
   [[nodiscard]] const MatrixInfo& info() const override { return info_; }
@@ -64,7 +83,7 @@ class TableReader final : public MatrixReader {
 
   RowBlock read(Index most) override {
     constexpr Index kGrainNumbers = 4096;
-    const std::span<const Record> batch = records_.read(most);
+    const std::span<const Record> batch = read_rows(most);
     const Index rows = std::ssize(batch);
     const Index cols = info_.cols;
     auto* values = static_cast<double*>(values_.reserve(rows * cols * Index{sizeof(double)}));
@@ -79,7 +98,57 @@ class TableReader final : public MatrixReader {
   }
 
  private:
+  /// Text in the first column may start with "# " too, but then the rest of a row follows.
+  [[nodiscard]] bool is_comment(const Record& record) const {
+    return record.has_comment_mark() && !record.spans_lines &&
+           (layout_.roles[0] == Role::number || !could_be_row(record.text));
+  }
+
+  std::span<const Record> read_rows(Index most) {
+    const auto comment = [this](const Record& record) { return is_comment(record); };
+    for (;;) {
+      const std::span<const Record> batch = records_.read(most);
+      if (std::none_of(batch.begin(), batch.end(), comment)) return batch;
+      uncommented_.assign(batch.begin(), batch.end());
+      std::erase_if(uncommented_, comment);
+      if (!uncommented_.empty()) return uncommented_;
+    }
+  }
+
+  /// Whether a line, read without regard to quotation marks, has the fields of a row and at least
+  /// half of its numbers. Prose may well have the commas, but not the numbers.
+  [[nodiscard]] bool could_be_row(std::string_view line) const {
+    std::string bare(line);
+    std::erase(bare, '"');
+    Index fields = 0;
+    Index numbers = 0;
+    for (FieldCursor cursor(bare, layout_.delimiter); !cursor.done(); ++fields) {
+      if (is_number(cursor.next())) ++numbers;
+    }
+    return fields >= width_ && 2 * numbers >= info_.cols;
+  }
+
+  /// Refuses a record of several lines that a stray quotation mark has joined.
+  void check_quotes(const Record& record) const {
+    const auto refuse = [&](std::string_view sign) {
+      fail(at_line(info_.name, record.line), "a quotation mark opens a field of several lines ",
+           sign, "; if the mark is text, put its field in quotation marks and double it");
+    };
+    Index rows = 0;
+    for (std::string_view rest = record.text; !rest.empty();) {
+      const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+      if (could_be_row(line) && ++rows > 1) refuse("that look like rows");
+      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    }
+    for (const std::string_view field : split(info_.name, record, layout_.delimiter)) {
+      if (field.find_first_of("\r\n") != std::string_view::npos && !is_well_quoted(field)) {
+        refuse("whose closing mark is not followed by a delimiter");
+      }
+    }
+  }
+
   void parse_row(const Record& record, double* value, Cell& side) const {
+    if (record.spans_lines) check_quotes(record);
     FieldCursor cursor(record.text, layout_.delimiter);
     const Index columns = std::ssize(layout_.roles);
     for (Index column = 0; column < columns; ++column) {
@@ -124,6 +193,9 @@ class TableReader final : public MatrixReader {
   RecordReader records_;
   TableLayout layout_;
   bool has_side_;
+  /// The fields of a row, less the blank ones at its end.
+  Index width_ = 0;
+  std::vector<Record> uncommented_;
   MatrixInfo info_;
   SideColumn side_;
   Workspace values_;

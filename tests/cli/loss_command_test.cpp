@@ -142,6 +142,24 @@ TEST_F(Loss, NumericClassNamesAreNamesNotIndices) {
   EXPECT_NEAR(summary("s.csv --label-column label -k 2").at("loss"), kLoss, 1e-12);
 }
 
+TEST_F(Loss, LabelsOfSeveralAxesMustHaveTheShapeOfTheRows) {
+  std::string scores;
+  for (int row = 0; row < 6; ++row) scores += "\1\2\3\4";
+  const auto write = [&](const char* scores_shape, const char* labels_shape) {
+    scratch.write("s.npy", npy("|u1", scores_shape, scores));
+    scratch.write("y.npy", npy("|u1", labels_shape, std::string(6, '\0')));
+  };
+  write("(2, 3, 4)", "(3, 2)");
+  const Outcome outcome = loss("s.npy --labels y.npy -k 2");
+  EXPECT_EQ(outcome.status, 1);
+  expect_part(outcome.err, "labels of shape (3, 2), but s.npy has scores of shape (2, 3, 4)");
+  for (const auto& [scores_shape, labels_shape] :
+       {std::pair{"(2, 1, 3, 4)", "(2, 3, 1)"}, {"(2, 3, 4)", "(6,)"}, {"(6, 4)", "(3, 2)"}}) {
+    write(scores_shape, labels_shape);
+    EXPECT_NEAR(summary("s.npy --labels y.npy -k 2").at("loss"), kLoss, 1e-6);
+  }
+}
+
 TEST_F(Loss, FormatsAgree) {
   scratch.write("s.safetensors", read_file(fixture("several.safetensors")));
   scratch.write("s.csv", read_file(fixture("scores_pandas_german.csv")));

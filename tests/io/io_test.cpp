@@ -270,6 +270,107 @@ TEST_F(Files, GuessesAreToldAndCanBeOverridden) {
   EXPECT_EQ(read("1,5\n2,5\n", options).values, (Values{1.5, 2.5}));
 }
 
+/// Six rows of two scores, each put in `pattern` for its `S`, with the next of `cells` for `@`.
+std::string six_rows(const std::string& pattern, const Strings& cells = Strings(6),
+                     char delimiter = ',') {
+  std::string text;
+  for (int row = 0; row < 6; ++row) {
+    for (const char c : pattern) {
+      text += c == 'S' ? concat(row, ".5", delimiter, "-0.25") : c == '@' ? cells[row] : concat(c);
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+void expect_six_rows(const Contents& got, const std::string& note = "") {
+  EXPECT_EQ(got.error, "");
+  EXPECT_EQ(got.values,
+            (Values{0.5, -0.25, 1.5, -0.25, 2.5, -0.25, 3.5, -0.25, 4.5, -0.25, 5.5, -0.25}));
+  ASSERT_EQ(got.notes.size(), note.empty() ? 0 : 1);
+  if (!note.empty()) expect_part(got.notes[0], note);
+}
+
+TEST_F(Files, IdsAndPredictionsAreLeftOut) {
+  const Strings ids = {"107", "100", "892", "3", "54", "101"};
+  const Strings classes = {"0", "1", "1", "0", "1", "0"};
+  for (const char* name : {"ImageId", "PassengerId", "sample_idx", "rowid", "No"}) {
+    expect_six_rows(read(concat(name, ",a,b\n", six_rows("@,S", ids))), "left out column 1");
+  }
+  for (const char* name : {"pred_class", "gt", "argmax", "label", "imageID"}) {
+    for (const char* pattern : {"S,@", "S,@.0", "S,0"}) {
+      expect_six_rows(read(concat("a,b,", name, '\n', six_rows(pattern, classes))),
+                      "left out column 3");
+    }
+  }
+  for (const Strings& index : {ids, Strings{"100", "101", "102", "103", "104", "105"},
+                               Strings{"0", "1", "2", "3", "4", "5"}}) {
+    for (const char* pattern : {"@,S", "@.0,S", "@.000e+00,S"}) {
+      expect_six_rows(read(six_rows(pattern, index)), "left out column 1");
+    }
+  }
+  expect_six_rows(read(",,a,b\n" + six_rows("0,@,S", classes)), "left out column 2");
+}
+
+TEST_F(Files, WholeNumbersThatMayBeScoresAreKeptWithANote) {
+  const Strings classes = {"0", "1", "1", "0", "1", "0"};
+  for (const std::string& text :
+       {six_rows("0,S"), six_rows("S,@", classes), "id,a,b\n" + six_rows("0.0,S"),
+        "orchid,a,b\n" + six_rows("@,S", classes), "7,0.5,1.5\n3,2.5,0.5\n"s}) {
+    SCOPED_TRACE(text);
+    const Contents got = read(text);
+    EXPECT_EQ(got.cols, 3);
+    expect_part(got.notes.at(0), "--skip-column");
+  }
+  io::MatrixOptions keep;
+  keep.keep_columns = {"gt"};
+  for (const Contents& got : {read("id,a,b\n" + six_rows("-inf,S")), read("1.0,2,3\n7.0,5,6\n"),
+                              read("a,b,gt\n" + six_rows("S,@", classes), keep)}) {
+    EXPECT_EQ(got.cols, 3);
+    EXPECT_EQ(got.notes, Strings{});
+  }
+}
+
+TEST_F(Files, AStrayQuotationMarkSwallowsNoRows) {
+  for (const Strings& cells :
+       {Strings{"x", "\"hello", "x", "x", "bye\"", "x"}, Strings{"x", "\"", "\"", "x", "x", "x"},
+        Strings{"x", "\"hello", "x", "said \"x", "x", "x"}}) {
+    expect_refusals({{"t\ta\tb\n" + six_rows("@\tS", cells, '\t'), "f:3: a quotation mark opens"},
+                     {"a\tb\tt\n" + six_rows("S\t@", cells, '\t'), "f:3: a quotation mark opens"}});
+  }
+  expect_refusals({{"t,a,b\nx,1,2\n\"y\nz\"z,3,4\n",
+                    "f:3: a quotation mark opens a field of several lines whose closing"}});
+  expect_six_rows(read("t,a,b\n" + six_rows("\"well, yes, no\nor, \"\"so\"\", then\n\",S")),
+                  "holds text");
+}
+
+TEST_F(Files, DistinctIntegersAboveFractionsAreAHeader) {
+  const Contents bare = read("1,2\n" + six_rows("S"));
+  expect_six_rows(bare, "f:1: taken for a header");
+  EXPECT_EQ(bare.names, (Strings{"1", "2"}));
+  const Contents indexed = read(",20,10\n" + six_rows("7,S"));
+  expect_six_rows(indexed, "f:1: taken for a header");
+  EXPECT_EQ(indexed.names, (Strings{"20", "10"}));
+  for (const char* row : {"2,2\n", "-1,2\n", "1.0,2.0\n"}) {
+    EXPECT_EQ(read(row + six_rows("S")).values.size(), 14) << row;
+  }
+}
+
+TEST_F(Files, AColumnOfMostlyTextIsText) {
+  expect_six_rows(read("token,a,b\n" + six_rows("@,S", {"in", "1999", "it", "was", "nan", "x"})),
+                  "holds mostly text");
+  expect_refusals({{"a,b\n1,2\n3,4\n5,x\n", "give --skip-column"}});
+}
+
+TEST_F(Files, CommentsAmongRowsArePassedOver) {
+  expect_six_rows(read("a,b\n" + six_rows("S") + "# done\n"));
+  expect_six_rows(read(six_rows("S", Strings(6), ' ') + "# done in 12 s\n"));
+  expect_six_rows(read(six_rows("S\n# one\n# two\n# three")));
+  expect_six_rows(
+      read("t,a,b\n" + six_rows("@,S", {"x", "# x", "x", "x", "x", "# x"}) + "# done\n"),
+      "holds text");
+}
+
 TEST_F(Files, ASideColumnIsSetApart) {
   const Contents named =
       read("Title\n1,Label ,2\n0.5,\"a \"\"b\"\"\",1\n2,7,3\n", with_side("label"));
