@@ -15,11 +15,13 @@ fi
 tidy() {
   local flags=(-p "$build")
   if [[ $1 == tests/consumer/* || $1 == *.cu ]]; then
-    # These have no command that clang can follow. It also asks for a header that CUDA 13 dropped.
+    # These have no command that clang can follow. It includes a header that CUDA 13 dropped,
+    # which is also the place to declare the one intrinsic that it lacks.
     local toolkit
     toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
     if [[ -z $toolkit ]]; then return; fi
-    mkdir -p "$build/lint" && touch "$build/lint/texture_fetch_functions.h"
+    mkdir -p "$build/lint"
+    echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
     flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
       -isystem "$toolkit/include/cccl" -idirafter "$build/lint")
     if [[ $1 == *.cu ]]; then

@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <map>
 #include <mutex>
-#include <numeric>
 #include <thread>
 
 #include "support/cases.hpp"
@@ -57,10 +56,7 @@ class Trial {
         row_(make_row(random, point.n, point.pattern, point.k)),
         options_{.k = point.k, .tau = point.tau} {
     // Any label; or one near rank k, where the loss bends, with and without a margin.
-    std::vector<Index> order(point.n);
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](Index a, Index b) { return row_[a] > row_[b]; });
+    const std::vector<Index> order = ranking(row_);
     const Index choice = below(random, 3);
     label_ = order[below(random, choice == 0 ? point.n : std::min(point.n, 2 * point.k))];
     options_.alpha = choice == 1 ? 0 : 1;

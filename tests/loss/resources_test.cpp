@@ -87,10 +87,7 @@ TEST(LabelRank, CountsWhatAStableSortPutsFirst) {
   for (const Path path : {Path::portable, Path::best}) {
     for (const Index n : {1, 7, 100}) {
       const Doubles row = make_row(random, n, Pattern::ties);
-      std::vector<Index> order(n);
-      for (Index i = 0; i < n; ++i) order[i] = i;
-      std::stable_sort(order.begin(), order.end(),
-                       [&](Index a, Index b) { return row[a] > row[b]; });
+      const std::vector<Index> order = ranking(row);
       const std::vector<float> scores(row.begin(), row.end());
       std::vector<Index> rank(n, -7);
       label_rank(MatrixView(scores.data(), n, n, 0, 1), order, rank, {.path = path});

@@ -62,6 +62,9 @@ Doubles make_row(Random& random, Index n, Pattern pattern = Pattern::normal, Ind
 std::vector<Doubles> make_rows(Random& random, Index rows, Index n,
                                Pattern pattern = Pattern::normal, Index k = 1);
 
+/// Columns from the highest score down, with ties in their own order.
+std::vector<Index> ranking(const Doubles& scores);
+
 /// In long double and linear space, from prefix and suffix products: no code or method is shared
 /// with the library. The gradient is of `value`.
 struct Exact {

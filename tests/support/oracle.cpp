@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numeric>
 
 #include "support/cases.hpp"
@@ -11,8 +12,11 @@ namespace {
 using Wide = long double;
 using Wides = std::vector<Wide>;
 
+constexpr Wide kWideInf = std::numeric_limits<Wide>::infinity();
+constexpr Wide kWideNaN = std::numeric_limits<Wide>::quiet_NaN();
+
 struct WideEsp {
-  Wide log = -kInf;
+  Wide log = -kWideInf;
   Wides marginals;
 };
 
@@ -31,11 +35,11 @@ struct Factor {
 WideEsp wide_esp(const Wides& x, Index degree) {
   const Index n = std::ssize(x);
   if (degree == 0) return {0, Wides(n)};
-  if (degree > n) return {-kInf, Wides(n, kNaN)};
+  if (degree > n) return {-kWideInf, Wides(n, kWideNaN)};
   Wides sorted = x;
   std::nth_element(sorted.begin(), sorted.begin() + degree - 1, sorted.end(), std::greater<>());
   const Wide pivot = sorted[degree - 1];
-  if (pivot == -kInf) return {-kInf, Wides(n, kNaN)};
+  if (pivot == -kWideInf) return {-kWideInf, Wides(n, kWideNaN)};
 
   std::vector<Factor> factors(n);
   for (Index i = 0; i < n; ++i) {
@@ -79,11 +83,19 @@ Wides rivals_of(const Doubles& scores, Index label, Wide scale) {
   const Wide own = scores[label] > -kInf ? scores[label] : 0;
   Wides x;
   for (const double score : scores) x.push_back((score - own) * scale);
-  x[label] = -kInf;
+  x[label] = -kWideInf;
   return x;
 }
 
 }  // namespace
+
+std::vector<Index> ranking(const Doubles& scores) {
+  std::vector<Index> order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](Index a, Index b) { return std::pair(-scores[a], a) < std::pair(-scores[b], b); });
+  return order;
+}
 
 Exact exact_log_esp(const Doubles& x, Index degree) {
   const WideEsp esp = wide_esp({x.begin(), x.end()}, degree);
@@ -95,7 +107,7 @@ Exact exact_smooth_loss(const Doubles& scores, Index label, const LossOptions& o
   const Wides x = rivals_of(scores, label, 1 / (k * options.tau));
   const WideEsp upper = wide_esp(x, options.k);
   Exact exact{0, Doubles(scores.size())};
-  if (upper.log == -kInf) return exact;
+  if (upper.log == -kWideInf) return exact;
   if (scores[label] == -kInf) return {kInf, exact.gradient};
   const WideEsp lower = wide_esp(x, options.k - 1);
   const Wide u = static_cast<Wide>(options.alpha) / options.tau + upper.log - lower.log;
@@ -111,13 +123,11 @@ Exact exact_smooth_loss(const Doubles& scores, Index label, const LossOptions& o
 
 Exact exact_hard_loss(const Doubles& scores, Index label, const LossOptions& options) {
   std::vector<Index> rivals;
-  for (Index i = 0; i < std::ssize(scores); ++i) {
+  for (const Index i : ranking(scores)) {
     if (i != label && scores[i] > -kInf) rivals.push_back(i);
   }
   Exact exact{0, Doubles(scores.size())};
   if (std::ssize(rivals) < options.k) return exact;
-  std::stable_sort(rivals.begin(), rivals.end(),
-                   [&](Index a, Index b) { return scores[a] > scores[b]; });
   const Index kth = rivals[options.k - 1];
   const auto k = static_cast<double>(options.k);
   exact.value = std::max(0.0, options.alpha + (scores[kth] - scores[label]) / k);
@@ -138,7 +148,7 @@ Exact exact_cross_entropy(const Doubles& scores, Index label, const Doubles& p, 
   for (Index j = 1; j <= std::ssize(p); ++j) {
     const WideEsp without = wide_esp(rivals, j - 1);
     const WideEsp with = wide_esp(all, j);
-    if (with.log == -kInf) {
+    if (with.log == -kWideInf) {
       total += p[j - 1];
       continue;
     }

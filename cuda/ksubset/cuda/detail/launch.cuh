@@ -47,7 +47,7 @@ class Launcher {
   }
 
   void reduce(const Share* shares, Index rows, Share* partials, const Totals& totals) {
-    const Index blocks = lesser(ceil_div(rows, 16 * kReduceBlock), kMostPartials);
+    const Index blocks = lesser(ceil_div(rows, Index{16} * kReduceBlock), kMostPartials);
     if (blocks > 1) {
       launch(reduce_kernel<>, blocks, kReduceBlock, 0, shares, rows, partials, totals);
       shares = partials;

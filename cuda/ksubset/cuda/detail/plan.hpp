@@ -35,7 +35,7 @@ int team_size_for(Index rows, Index cols, Index k) {
             : greater<Index>((kCondenses<Solver> ? 131072 : 65536) / greater<Index>(rows, 1),
                              k > 32 ? 128 : 1);
   int size = k <= kShortTerms && cols < 512 ? 8 : kWarp;
-  while (size < kMostTeam && size < wanted && size < cols / (kTree ? 4 : 32)) size *= 2;
+  while (size < lesser(lesser<Index>(kMostTeam, wanted), cols / (kTree ? 4 : 32))) size *= 2;
   return size;
 }
 

@@ -117,8 +117,10 @@ __global__ __launch_bounds__(kReduceBlock) void reduce_kernel(const Share* share
   follow_previous_kernel();
   Share sum{0, 0};
 #pragma unroll 4
-  for (Index i = blockIdx.x * kReduceBlock + threadIdx.x; i < count; i += gridDim.x * kReduceBlock)
+  for (Index i = Index{blockIdx.x} * kReduceBlock + threadIdx.x; i < count;
+       i += Index{gridDim.x} * kReduceBlock) {
     sum = add(sum, shares[i]);
+  }
   sum = Reduce(storage).Reduce(sum, add);
   if (threadIdx.x != 0) return;
   if (gridDim.x > 1) {
