@@ -10,6 +10,12 @@ fi
 cores=$(getconf _NPROCESSORS_ONLN)
 scripts/install-packages.sh test
 
+# Installing torch is mostly waiting, so it goes on beside the build.
+if (($# == 0)); then
+  scripts/python-env.sh &
+  installing=$!
+fi
+
 # The preset builds for Hopper alone, which would not run on an older GPU in this machine.
 options=()
 if nvidia-smi --list-gpus >/dev/null 2>&1; then options=(-DCMAKE_CUDA_ARCHITECTURES=native); fi
@@ -17,4 +23,7 @@ cmake --preset test "${options[@]}"
 cmake --build --preset test --parallel "$cores"
 ctest --preset test --parallel "$cores"
 
-if (($# == 0)); then scripts/test-python.sh; fi
+if (($# == 0)); then
+  wait "$installing"
+  scripts/test-python.sh
+fi
