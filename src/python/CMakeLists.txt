@@ -10,7 +10,12 @@ nanobind_add_module(ksubset_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ksub
   binding/loss.cpp
   binding/module.cpp
   binding/openmp_executor.cpp
-  binding/place.cpp)
+  binding/place.cpp
+  binding/sampling.cpp
+  binding/conv.cpp
+  binding/products.cpp
+  binding/quantize.cpp
+  binding/weights.cpp)
 ksubset_program_options(ksubset_python)
 set_target_properties(ksubset_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(ksubset_python PRIVATE ksubset::ksubset ${CMAKE_DL_LIBS})

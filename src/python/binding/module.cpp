@@ -31,4 +31,13 @@ NB_MODULE(_native, module) {
 
   bind_esp(module);
   bind_loss(module);
+  const auto add_part = [&module](const char* name, void (*bind)(nb::module_&)) {
+    nb::module_ part = module.def_submodule(name);
+    bind(part);
+  };
+  add_part("sampling", bind_sampling);
+  add_part("conv", bind_conv);
+  add_part("products", bind_products);
+  add_part("quantize", bind_quantize);
+  add_part("weights", bind_weights);
 }

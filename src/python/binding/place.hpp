@@ -44,17 +44,16 @@ class CpuScope final : Executor {
 template <class AnyExecution>
 inline constexpr bool kOnCpu = std::is_same_v<std::remove_cvref_t<AnyExecution>, Execution>;
 
-/// Calls `body(lead, execution)` without the GIL, with the typed view of the leading array and an
-/// Execution or a gpu::Execution. An unqualified call in `body` finds the function for either.
-/// `spare`, unless it is empty, is the GPU's workspace, and none is allocated.
-template <class Body>
-void run(const Place& place, const Arguments& arguments, [[maybe_unused]] Index k,
-         [[maybe_unused]] Scratch scratch, Body body,
-         [[maybe_unused]] VectorView<double> spare = {}) {
+/// Calls `body(execution)` without the GIL, with an Execution or a gpu::Execution. An unqualified
+/// call in `body` finds the function for either. The GPU's workspace is `spare`, or if that is
+/// empty, `workspace_bytes()` of new memory.
+template <class Bytes, class Body>
+void run_at(const Place& place, const Arguments& arguments, [[maybe_unused]] Bytes workspace_bytes,
+            Body body, [[maybe_unused]] VectorView<double> spare = {}) {
   if (!arguments.on_gpu()) {
     const nb::gil_scoped_release unlocked;
     CpuScope scope(place);
-    return arguments.visit([&](const auto& lead) { body(lead, scope.execution()); });
+    return body(scope.execution());
   }
 #if KSUBSET_PYTHON_CUDA
   gpu::Execution execution;
@@ -64,24 +63,40 @@ void run(const Place& place, const Arguments& arguments, [[maybe_unused]] Index 
   if (spare.size != 0) {
     execution.workspace = spare.data;
     execution.workspace_bytes = static_cast<std::size_t>(spare.size) * sizeof(double);
-  } else if (scratch != Scratch::none && k >= 0 && k <= arguments.cols()) {
-    // Any other k is for `body` to report, under its function's name.
-    const auto order = scratch == Scratch::first_order ? gpu::Order::first : gpu::Order::second;
-    const std::size_t bytes = gpu::workspace_bytes(arguments.rows(), arguments.cols(), k, order);
-    if (bytes != 0) {
-      workspace = nb::cast<OutArray>(place.allocate(bytes), false);
-      execution.workspace = workspace.data();
-      execution.workspace_bytes = workspace.nbytes();
-    }
+  } else if (const std::size_t bytes = workspace_bytes(); bytes != 0) {
+    workspace = nb::cast<OutArray>(place.allocate(bytes), false);
+    execution.workspace = workspace.data();
+    execution.workspace_bytes = workspace.nbytes();
   }
   // A launch blocks when the stream's queue is full.
   const nb::gil_scoped_release unlocked;
-  arguments.visit([&](const auto& lead) { body(lead, execution); });
+  body(execution);
 #else
   detail::fail(arguments.function(), arguments.lead_name(),
                " is on a GPU, but ksubset was built without CUDA; install it again with nvcc on "
                "the PATH and KSUBSET_CUDA=ON");
 #endif
+}
+
+/// `run_at` for the polynomials and losses: `body(lead, execution)` also gets the typed view of the
+/// leading array.
+template <class Body>
+void run(const Place& place, const Arguments& arguments, [[maybe_unused]] Index k,
+         [[maybe_unused]] Scratch scratch, Body body, VectorView<double> spare = {}) {
+  const auto bytes = [&]() -> std::size_t {
+#if KSUBSET_PYTHON_CUDA
+    // Any other k is for `body` to report, under its function's name.
+    if (scratch != Scratch::none && k >= 0 && k <= arguments.cols()) {
+      const auto order = scratch == Scratch::first_order ? gpu::Order::first : gpu::Order::second;
+      return gpu::workspace_bytes(arguments.rows(), arguments.cols(), k, order);
+    }
+#endif
+    return 0;
+  };
+  const auto visit = [&](const auto& execution) {
+    arguments.visit([&](const auto& lead) { body(lead, execution); });
+  };
+  run_at(place, arguments, bytes, visit, spare);
 }
 
 }  // namespace ksubset::python

@@ -4,7 +4,12 @@ import importlib
 import typing
 
 from ksubset import _native
+from ksubset._conv import *  # noqa: F403
 from ksubset._esp import log_esp, marginals
+from ksubset._products import *  # noqa: F403
+from ksubset._quantize import *  # noqa: F403
+from ksubset._sampling import *  # noqa: F403
+from ksubset._weights import *  # noqa: F403
 
 __all__ = ["built_with_cuda", "log_esp", "marginals"]
 

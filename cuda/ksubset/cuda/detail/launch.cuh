@@ -1,8 +1,6 @@
 #pragma once
 
-#include <stdexcept>
-#include <string>
-
+#include "ksubset/cuda/detail/errors.hpp"
 #include "ksubset/cuda/detail/row_kernels.cuh"
 #include "ksubset/cuda/detail/stream_kernels.cuh"
 #include "ksubset/cuda/execution.hpp"
@@ -24,7 +22,7 @@ class Launcher {
     const bool own_records = batch.gradient.given() && batch.records == nullptr;
     const Plan<Solver> plan(rows, batch.scores.cols, batch.k, most_lead(batch.scores),
                             own_records ? shape.size() : 0, execution_.workspace);
-    check_workspace(plan.workspace_bytes);
+    check_workspace(function_, execution_, plan.workspace_bytes, "gpu::workspace_bytes");
     if (own_records) batch.records = plan.records;
     const Segments& segments = plan.geometry.segments;
     if (segments.count > 0) summarise(batch, objective.temperature, segments, shape);
@@ -91,17 +89,6 @@ class Launcher {
     });
   }
 
-  void check_workspace(Index bytes) {
-    const std::size_t given = execution_.workspace == nullptr ? 0 : execution_.workspace_bytes;
-    if (given < static_cast<std::size_t>(bytes)) {
-      fail(function_, "the workspace has ", given, " bytes, but must have ", bytes,
-           " (see gpu::workspace_bytes)");
-    }
-    if (reinterpret_cast<std::uintptr_t>(execution_.workspace) % 16 != 0) {
-      fail(function_, "the workspace must be aligned to 16 bytes");
-    }
-  }
-
   /// Whether the code that this device runs was built with follow_previous_kernel's instructions.
   /// Graphs cannot capture such launches before CUDA 12.3.
   static bool kernels_wait() {
@@ -126,11 +113,7 @@ class Launcher {
     config.attrs = &early;
     if (launched_++ == 1) overlaps_ = kernels_wait();
     config.numAttrs = overlaps_ ? 1 : 0;
-    const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
-    if (status != cudaSuccess) {
-      cudaGetLastError();  // It is reported here, and must not be blamed on the caller's next call.
-      throw std::runtime_error(std::string(function_) + ": " + cudaGetErrorString(status));
-    }
+    check_cuda(function_, cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
   const char* function_;

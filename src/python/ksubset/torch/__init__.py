@@ -13,6 +13,10 @@ from ksubset.torch import compat
 from ksubset.torch._esp import log_esp, marginals
 from ksubset.torch._loss import hard_topk_loss, smooth_topk_loss, topk_cross_entropy
 from ksubset.torch._loss_modules import HardTopkLoss, SmoothTopkLoss, TopkCrossEntropyLoss
+from ksubset.torch._products import *  # noqa: F403
+from ksubset.torch._quantize import *  # noqa: F403
+from ksubset.torch._sampling import *  # noqa: F403
+from ksubset.torch._weights import *  # noqa: F403
 
 __all__ = [
     "HardTopkLoss",

@@ -1,6 +1,12 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+from ksubset._native import conv as conv
+from ksubset._native import products as products
+from ksubset._native import quantize as quantize
+from ksubset._native import sampling as sampling
+from ksubset._native import weights as weights
+
 # A NumPy array, or a DLPack capsule that nothing has used yet. Results are written in place.
 _Array: TypeAlias = object
 

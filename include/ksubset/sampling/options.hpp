@@ -1,0 +1,120 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "ksubset/core/error.hpp"
+#include "ksubset/core/rows.hpp"
+
+// What the CPU and GPU samplers are asked, and where they answer. With p the weights over their
+// sum, mixed with the floor epsilon, pi = min(1, c * p), where c makes the pi sum to k.
+
+namespace ksubset {
+
+enum class Design : std::uint8_t {
+  topk,                 ///< the k largest weights, ties to the lower index; scale 1, so biased
+  first,                ///< items 0 to k - 1; scale 1, so biased
+  uniform,              ///< every subset of k is as likely
+  uniform_replace,      ///< k independent uniform draws
+  multinomial,          ///< k independent draws from p
+  successive,           ///< draw by draw without replacement, as torch and NumPy do
+  poisson,              ///< each item apart, with chance pi: k on average
+  systematic,           ///< k equally spaced points along the cumulative pi
+  pivotal,              ///< neighbours duel for each other's pi
+  conditional_poisson,  ///< the design of greatest entropy among those of size k with these pi
+};
+
+inline constexpr std::array kDesigns{Design::topk,        Design::first,
+                                     Design::uniform,     Design::uniform_replace,
+                                     Design::multinomial, Design::successive,
+                                     Design::poisson,     Design::systematic,
+                                     Design::pivotal,     Design::conditional_poisson};
+
+[[nodiscard]] inline const char* name(Design design) {
+  constexpr std::array kNames{
+      "topk",       "first",   "uniform",    "uniform_replace", "multinomial",
+      "successive", "poisson", "systematic", "pivotal",         "conditional_poisson"};
+  const auto number = static_cast<std::size_t>(design);
+  return number < kNames.size() ? kNames[number] : "unknown";
+}
+
+/// The inverse of `name`. Throws std::invalid_argument, listing the designs, for any other text.
+[[nodiscard]] inline Design design_named(std::string_view text, const char* function = "sample") {
+  std::string known;
+  for (const Design design : kDesigns) {
+    if (text == name(design)) return design;
+    known.append(known.empty() ? "" : ", ").append(name(design));
+  }
+  detail::fail(function, "design is '", text, "', but must be one of ", known);
+}
+
+[[nodiscard]] KSUBSET_HD constexpr bool with_replacement(Design design) {
+  return design == Design::uniform_replace || design == Design::multinomial;
+}
+
+/// False for the designs that never read the weights.
+[[nodiscard]] KSUBSET_HD constexpr bool uses_weights(Design design) {
+  return design != Design::first && design != Design::uniform && design != Design::uniform_replace;
+}
+
+/// Whether the sum of scale * y over a sample has the sum of all y as its mean.
+[[nodiscard]] KSUBSET_HD constexpr bool is_unbiased(Design design) {
+  return design != Design::topk && design != Design::first;
+}
+
+struct SampleOptions {
+  /// From 0 to n, or any count with replacement.
+  Index k = 1;
+  Design design = Design::systematic;
+  /// From 0 to 1: p = (1 - epsilon) * w / sum(w) + epsilon / n. Above 0, zero weights can be drawn,
+  /// and weights that are all 0 count as equal.
+  double epsilon = 0;
+  /// If false, every drawn item has scale 1.
+  bool scaled = true;
+  /// If true, no weights are an error. All zeros count as equal. With fewer than k positive ones,
+  /// the sample is those and the first zeros, at probability 1. A row with a negative or non-finite
+  /// weight gives indices in range, and NaN for their probabilities and scales.
+  bool lenient = false;
+  /// If given, each row's own count, from 0 to k, in the memory where the weights are.
+  VectorView<const Index> counts{};
+};
+
+/// A row for each sample, and `sample_width` columns or more. Indices ascend, repeats included. The
+/// columns after a sample's end hold index -1, probability 0 and scale 0. Only `index` is needed.
+struct SampleOutputs {
+  IndexOutputRows index;
+  /// pi; with replacement, a draw's p; for `successive`, the chance given the other items' keys.
+  OutputRows probability{};
+  /// 1 / pi; with replacement, 1 / (k * p).
+  OutputRows scale{};
+  /// The count of each row's sample.
+  VectorView<Index> size{};
+};
+
+/// The columns that a sample from n items needs: k, except for `poisson`, whose sample is longer
+/// than this less than once in 1e30 draws.
+[[nodiscard]] KSUBSET_HD inline Index sample_width(Design design, Index n, Index k) {
+  if (design != Design::poisson || k <= 0 || k >= n) return k;
+  // Bernstein's inequality, with a variance of at most k.
+  return detail::lesser(n, k + 48 + static_cast<Index>(12 * std::sqrt(static_cast<double>(k))));
+}
+
+/// The largest k with k / n <= ratio in double, so that 0.29 of 100 is 29. It is then raised to
+/// `min_k` and capped at n. Throws std::invalid_argument unless all three are at least 0.
+[[nodiscard]] inline Index count_from_ratio(Index n, double ratio, Index min_k = 1) {
+  if (n < 0) detail::fail("count_from_ratio", "n is ", n, ", but must be at least 0");
+  if (!(ratio >= 0))
+    detail::fail("count_from_ratio", "ratio is ", ratio, ", but must be at least 0");
+  if (min_k < 0) detail::fail("count_from_ratio", "min_k is ", min_k, ", but must be at least 0");
+  if (ratio >= 1 || n == 0) return n;
+  const auto total = static_cast<double>(n);
+  auto k = static_cast<Index>(ratio * total);
+  while (k < n && static_cast<double>(k + 1) / total <= ratio) ++k;
+  while (static_cast<double>(k) / total > ratio) --k;
+  return detail::lesser(detail::greater(k, min_k), n);
+}
+
+}  // namespace ksubset
