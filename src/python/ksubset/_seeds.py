@@ -1,0 +1,26 @@
+"""From what a caller passes as `seed` to the 64 bits that key the generator."""
+
+import secrets
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ksubset import _checks
+
+Seed: TypeAlias = "int | np.integer[Any] | np.random.Generator | None"
+
+
+def word(function: str, name: str, value: Any) -> int:
+    number = _checks.integer(function, name, value)
+    if number < 0 or number >= 2**64:
+        raise ValueError(f"{function}: {name} is {number}, but must be from 0 to 2**64 - 1")
+    return number
+
+
+def resolve(function: str, seed: Seed) -> int:
+    """An integer as it is, the next bits of a Generator, or for None, bits from the system."""
+    if seed is None:
+        return secrets.randbits(64)
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**64, dtype=np.uint64))
+    return word(function, "seed", seed)

@@ -1,0 +1,33 @@
+"""The random state that a kernel reads, as a tensor on the kernel's device."""
+
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from ksubset import _seeds
+
+Seed: TypeAlias = int | torch.Generator | None
+
+_INT64_END = 2**63
+
+
+def draw_state(device: torch.device | str, seed: Seed = None, function: str = "ksubset") -> Tensor:
+    """int64[2] on `device`: the bits of C++'s RandomState, (seed, stream).
+
+    An integer gives (seed, 0). Otherwise both come from `torch.randint`, so that manual_seed,
+    checkpointing, torch.compile, vmap's `randomness` and the replay of a CUDA graph treat them as
+    they treat any draw. An operator that takes the state as an input is then a pure function.
+    Nothing is copied from the host, which would synchronise.
+    """
+    if seed is None:
+        return torch.randint(_INT64_END - 1, (2,), dtype=torch.int64, device=device)
+    if isinstance(seed, torch.Generator):
+        if seed.device.type != torch.device(device).type:
+            raise ValueError(
+                f"{function}: seed is a generator on {seed.device}, but the input is on {device}"
+            )
+        return torch.randint(_INT64_END - 1, (2,), generator=seed, dtype=torch.int64, device=device)
+    bits = _seeds.word(function, "seed", seed)
+    signed = bits if bits < _INT64_END else bits - 2 * _INT64_END
+    return torch.constant_pad_nd(torch.full((1,), signed, dtype=torch.int64, device=device), (0, 1))
