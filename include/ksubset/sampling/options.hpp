@@ -82,6 +82,22 @@ struct SampleOptions {
   VectorView<const Index> counts{};
 };
 
+struct AdaptiveOptions {
+  /// From 0 to 1: how much of a row's total its largest weights must hold.
+  double share = 0.9;
+  Index min_k = 1;
+  /// If true, all zeros count as equal, and a row with a negative or non-finite weight counts n.
+  bool lenient = false;
+};
+
+/// Why a row has no sample. The CPU throws; the GPU sets these bits in the caller's status word.
+enum class SampleFault : std::uint8_t {
+  none = 0,
+  bad_weight = 1,  ///< a weight is negative or not finite, or a logit is NaN or +inf
+  too_few = 2,     ///< fewer than k items can be drawn
+  bad_count = 4,   ///< the row's own count is not from 0 to k
+};
+
 /// A row for each sample, and `sample_width` columns or more. Indices ascend, repeats included. The
 /// columns after a sample's end hold index -1, probability 0 and scale 0. Only `index` is needed.
 struct SampleOutputs {

@@ -1,0 +1,160 @@
+#pragma once
+
+#include "ksubset/sampling/detail/chances.hpp"
+#include "ksubset/sampling/options.hpp"
+
+// The checks of a call's arguments, and the rules for rows and outputs, for the CPU and the GPU.
+
+namespace ksubset::detail {
+
+/// Rows are numbered in 32 bits of the generator's counter.
+inline constexpr Index kMostSampleRows = Index{1} << 32;
+
+inline void check_weights(const char* function, const char* name, const AnyInput& weights) {
+  check_shape(function, name, weights, weights.rows, weights.cols);
+  if (weights.cols > kMostItems || weights.rows > kMostSampleRows) {
+    fail(function, name, " is ", weights.rows, " x ", weights.cols, ", but must be at most ",
+         kMostSampleRows, " x ", kMostItems);
+  }
+}
+
+inline void check_one_row(const char* function, const AnyInput& weights) {
+  if (weights.rows != 1) fail(function, "weights has ", weights.rows, " rows, but must have 1");
+}
+
+inline void check_per_row(const char* function, const char* name, VectorView<const Index> values,
+                          Index rows) {
+  if (!values.given()) return;
+  check_shape(function, name, MatrixView<const Index>(values.data, values.size, 1), rows, 1);
+}
+
+inline void check_options(const char* function, const SampleOptions& options, Index rows, Index n) {
+  if (static_cast<std::size_t>(options.design) >= kDesigns.size()) {
+    fail(function, "design is ", static_cast<int>(options.design), ", which names no design");
+  }
+  if (!with_replacement(options.design) || n == 0) {
+    if (options.k < 0 || options.k > n) {
+      fail(function, "k is ", options.k, ", but must be from 0 to the number of items, ", n);
+    }
+  } else if (options.k < 0 || options.k > kMostItems) {
+    fail(function, "k is ", options.k, ", but must be from 0 to ", kMostItems);
+  }
+  if (!(options.epsilon >= 0 && options.epsilon <= 1)) {
+    fail(function, "epsilon is ", options.epsilon, ", but must be from 0 to 1");
+  }
+  check_per_row(function, "counts", options.counts, rows);
+}
+
+inline void check_options(const char* function, const AdaptiveOptions& options) {
+  if (!(options.share >= 0 && options.share <= 1)) {
+    fail(function, "share is ", options.share, ", but must be from 0 to 1");
+  }
+  if (options.min_k < 0) fail(function, "min_k is ", options.min_k, ", but must be at least 0");
+}
+
+inline void check_outputs(const char* function, const SampleOutputs& outputs, Index rows,
+                          Index width) {
+  const Index cols = outputs.index.cols;
+  if (rows > kMostSampleRows) {
+    fail(function, "index has ", rows, " rows, but must have at most ", kMostSampleRows);
+  }
+  check_shape(function, "index", outputs.index, rows, greater(cols, width));
+  if (outputs.probability.given()) {
+    check_shape(function, "probability", outputs.probability, rows, cols);
+  }
+  if (outputs.scale.given()) check_shape(function, "scale", outputs.scale, rows, cols);
+  check_per_row(function, "size", outputs.size, rows);
+}
+
+/// The checks of `inclusion_probabilities`.
+inline void check_probabilities(const char* function, const AnyInput& weights,
+                                const SampleOptions& options, const AnyOutput& out) {
+  check_weights(function, "weights", weights);
+  check_options(function, options, weights.rows, weights.cols);
+  check_shape(function, "out", out, weights.rows, weights.cols);
+  if (options.design == Design::successive) {
+    fail(function, "design is successive, whose inclusion probabilities have no closed form");
+  }
+}
+
+/// What a row's weights and count allow.
+struct Verdict {
+  Index k = 0;
+  /// Why there is no sample. The row's outputs are then indices in range, and NaN.
+  SampleFault fault = SampleFault::none;
+  /// Whether the sample is the k largest weights: by design, or for want of positive ones.
+  bool largest = false;
+
+  /// `survey()` is called if the design reads the weights.
+  template <class Look>
+  KSUBSET_HD static Verdict of(const SampleOptions& options, Index row, Index n, Look survey) {
+    const Index k = options.counts.given() ? options.counts[row] : options.k;
+    if (k < 0 || k > options.k) return {options.k, SampleFault::bad_count};
+    if (!uses_weights(options.design)) return {k};
+    const Survey found = survey();
+    if (found.faults > 0) return {k, SampleFault::bad_weight};
+    const bool floored = options.epsilon > 0 || (options.lenient && found.positives == 0);
+    const Index wanted = with_replacement(options.design) ? lesser<Index>(k, 1) : k;
+    const bool too_few = (floored ? n : found.positives) < wanted;
+    if (too_few && !options.lenient) return {k, SampleFault::too_few};
+    return {k, SampleFault::none, too_few || options.design == Design::topk};
+  }
+};
+
+/// For a row whose design ignores the weights: the probability of each item that it can draw.
+KSUBSET_HD inline double blind_chance(Design design, Index n, Index k) {
+  if (design == Design::first) return 1;
+  return static_cast<double>(design == Design::uniform ? k : 1) / static_cast<double>(n);
+}
+
+/// The count of `adaptive_count` where no search is needed, and otherwise -1.
+KSUBSET_HD inline Index plain_count(const AdaptiveOptions& options, const Survey& survey, Index n) {
+  if (survey.faults > 0) return n;
+  if (survey.positives == 0) {
+    const double equal = ceil(static_cast<double>(n) * (options.share * (1 - 0x1p-44)));
+    return options.lenient ? static_cast<Index>(equal) : 0;
+  }
+  return options.share == 1 ? survey.positives : options.share == 0 ? 0 : -1;
+}
+
+/// Fills one row of the outputs.
+class SampleWriter {
+ public:
+  KSUBSET_HD SampleWriter(const SampleOutputs& outputs, const SampleOptions& options, Index row,
+                          Index k)
+      : outputs_(outputs),
+        row_(row),
+        draws_(with_replacement(options.design) ? static_cast<double>(k) : 1),
+        scaled_(options.scaled) {}
+
+  [[nodiscard]] KSUBSET_HD Index width() const { return outputs_.index.cols; }
+  [[nodiscard]] KSUBSET_HD bool wants_chances() const {
+    return outputs_.probability.given() || outputs_.scale.given();
+  }
+
+  KSUBSET_HD void put(Index col, Index item, double chance) const {
+    write(col, item, chance, scaled_ ? 1 / (draws_ * chance) : 1);
+  }
+  /// For a row with a fault.
+  KSUBSET_HD void spoil(Index col, Index n) const { write(col, lesser(col, n - 1), kNaN, kNaN); }
+
+  /// Pads the columns from `size` on. Callers `rank` of `ranks` share the work.
+  KSUBSET_HD void finish(Index size, Index rank = 0, Index ranks = 1) const {
+    for (Index col = size + rank; col < width(); col += ranks) write(col, -1, 0, 0);
+    if (rank == 0 && outputs_.size.given()) outputs_.size[row_] = size;
+  }
+
+ private:
+  KSUBSET_HD void write(Index col, Index item, double chance, double scale) const {
+    outputs_.index(row_, col) = item;
+    if (outputs_.probability.given()) outputs_.probability.set(row_, col, chance);
+    if (outputs_.scale.given()) outputs_.scale.set(row_, col, scale);
+  }
+
+  const SampleOutputs& outputs_;
+  Index row_;
+  double draws_;
+  bool scaled_;
+};
+
+}  // namespace ksubset::detail

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cmath>
+
+#include "ksubset/core/random.hpp"
+#include "ksubset/sampling/detail/chances.hpp"
+
+// The random choices of the designs, as functions of a position in the stream. The CPU and the GPU
+// both draw with these, and so draw the same.
+
+namespace ksubset::detail {
+
+/// One row's random numbers: 2^32 blocks of its call's stream.
+struct Draws {
+  RandomState state;
+  Index row;
+
+  [[nodiscard]] KSUBSET_HD std::uint64_t position(Index block) const {
+    return (static_cast<std::uint64_t>(row) << 32) + static_cast<std::uint64_t>(block);
+  }
+  [[nodiscard]] KSUBSET_HD RandomBlock block(Index number) const {
+    return philox(state.seed, state.stream, position(number));
+  }
+  [[nodiscard]] KSUBSET_HD std::uint64_t wide(Index number) const {
+    return block(number / 2).wide(static_cast<int>(number % 2));
+  }
+  [[nodiscard]] KSUBSET_HD std::uint32_t word(Index number) const {
+    return static_cast<std::uint32_t>(wide(number / 2) >> (number % 2 * 32));
+  }
+  /// Independent numbers for the same row. Callers count their parts up, and these count down.
+  [[nodiscard]] KSUBSET_HD Draws aside(Index part) const {
+    return {state.split(~static_cast<std::uint64_t>(part)), row};
+  }
+};
+
+/// An item's uniform number has 64 bits. The upper 32 are its word, and nearly always decide.
+KSUBSET_HD inline bool passes_trial(const Draws& draws, Index item, std::uint32_t word,
+                                    double chance) {
+  const double room = chance * 0x1p32 - static_cast<double>(word);
+  if (room <= 0 || room >= 1) return room >= 1;
+  return static_cast<double>(draws.aside(0).word(item)) < room * 0x1p32;
+}
+
+/// For `successive`: an item arrives at an exponential time over its size. This works with
+/// logarithms, since sizes may span more than a double's range.
+struct Race {
+  Chances chances;  ///< an item that fails its trial under these arrives after `horizon()`
+
+  /// The count that `chances` must sum to for k + 1 items to arrive within the horizon, but for a
+  /// shortfall of 3 standard deviations. 1 - exp(-x) is at least 0.63 min(x, 1).
+  KSUBSET_HD static Index entrants(Index k) {
+    return 8 * (k + 8 + 3 * static_cast<Index>(sqrt(static_cast<double>(k)))) / 5;
+  }
+
+  [[nodiscard]] KSUBSET_HD double horizon() const {
+    return chances.saturated() ? kInf : log(chances.factor);
+  }
+  [[nodiscard]] KSUBSET_HD double log_size(double w) const {
+    const double size = chances.size(w);
+    return size > 0x1p-1000 && size < kInf ? log(size) : log(w) + log(chances.unit);
+  }
+  /// `fine` is `draws.aside(0)`.
+  [[nodiscard]] KSUBSET_HD double arrival(const Draws& draws, const Draws& fine, Index item,
+                                          double w) const {
+    const double low = static_cast<double>(fine.word(item)) + 0.5;
+    const double uniform = (static_cast<double>(draws.word(item)) + low * 0x1p-32) * 0x1p-32;
+    return log(-log1p(-lesser(uniform, 1 - 0x1p-53))) - log_size(w);
+  }
+  /// The chance of arriving before `cutoff`.
+  [[nodiscard]] KSUBSET_HD double chance(double w, double cutoff) const {
+    return cutoff == kInf ? 1 : -expm1(-exp(log_size(w) + cutoff));
+  }
+};
+
+/// The tickets [start, end) that an item holds. Items hold them in order, `unit` for a chance of 1.
+struct Holder {
+  Index item;
+  Index start;
+  Index end;
+};
+
+/// The tickets for a chance of 1, when the chances sum to k.
+KSUBSET_HD inline Index ticket_unit(Index k) { return Index{1} << lesser(51, 62 - ceil_log2(k)); }
+
+KSUBSET_HD inline Index tickets_for(double chance, Index unit) {
+  return nearest(chance * static_cast<double>(unit));
+}
+
+KSUBSET_HD inline Index ticket_below(std::uint64_t bits, Index count) {
+  return static_cast<Index>(uniform_below(bits, static_cast<std::uint64_t>(count)));
+}
+
+/// The first of `systematic`'s tickets, which are `unit` apart. Rounding leaves `total` a little
+/// off k units, so the start is one of those from which exactly k tickets exist.
+KSUBSET_HD inline Index systematic_start(const Draws& draws, Index k, Index unit, Index total) {
+  const Index excess = total - k * unit;
+  return greater<Index>(excess, 0) + ticket_below(draws.wide(0), unit - greater(excess, -excess));
+}
+
+/// `pivotal` in item order is the same design as Deville's systematic sampling (Chauvet, Bernoulli,
+/// 2012): one item from each stratum of `unit` tickets, where an item that lies across the line
+/// between two strata is never taken in both. That needs two searches a stratum, not n duels.
+struct Stratum {
+  Index shared;       ///< the item across its lower line, if `wants_shared`
+  Index own;          ///< its choice otherwise, or -1 for a ticket past the last
+  bool wants_shared;  ///< but it gives way if the stratum below took that item
+  bool own_crosses;   ///< whether `own` lies across its upper line
+
+  /// `find(ticket)` gives a Holder, and is asked in ascending order.
+  template <class Find>
+  KSUBSET_HD static Stratum draw(Find& find, const Draws& draws, Index number, Index unit,
+                                 Index total) {
+    const Index line = number * unit;
+    if (line >= total) return {-1, -1, false, false};
+    const RandomBlock random = draws.block(number);
+    const Holder across = find(line);
+    const Index below = line - across.start;
+    const Index above = below > 0 ? across.end - line : 0;
+    Stratum stratum{across.item, -1, ticket_below(random.wide(0), unit - below) < above, false};
+    const Index ticket = line + above + ticket_below(random.wide(1), unit - above);
+    if (ticket < total) {
+      const Holder own = find(ticket);
+      stratum.own = own.item;
+      stratum.own_crosses = own.end > line + unit;
+    }
+    return stratum;
+  }
+
+  [[nodiscard]] KSUBSET_HD Index choice(bool shared_is_taken) const {
+    return wants_shared && !shared_is_taken ? shared : own;
+  }
+  /// Whether it takes the item that it shares with the stratum above.
+  [[nodiscard]] KSUBSET_HD bool takes_next(bool shared_is_taken) const {
+    return own_crosses && (shared_is_taken || !wants_shared);
+  }
+  /// As in `systematic_start`, a draw counts only if strata 0 to k - 1 choose and stratum k does
+  /// not.
+  KSUBSET_HD static bool fits(Index choice, Index number, Index k) {
+    return (choice >= 0) == (number < k);
+  }
+};
+
+}  // namespace ksubset::detail

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+
+#include "ksubset/core/parallel_rows.hpp"
+#include "ksubset/sampling/detail/call.hpp"
+#include "ksubset/sampling/detail/chunks.hpp"
+
+// Runs a sampling call's rows on the CPU, and reports the first that has a fault.
+
+namespace ksubset::detail {
+
+struct RowResult {
+  Index size = 0;
+  SampleFault fault = SampleFault::none;
+};
+
+struct RowsResult {
+  Index most_size = 0;
+  Index faulty_row = -1;  ///< the first, if any
+  SampleFault fault = SampleFault::none;
+};
+
+/// `make(arena, executor)` takes a thread's memory, and returns a function from a row to its
+/// RowResult. Threads share the rows, or if there are few and they are long, each row's passes:
+/// `executor` is then given. `cost` is a row's work, in items.
+template <class Make>
+RowsResult each_row(const Execution& execution, Index rows, Index cost, Make make) {
+  const bool within = execution.executor != nullptr && cost >= 4 * Chunks::kItems &&
+                      rows < execution.executor->threads();
+  std::atomic<Index> most_size = 0;
+  constexpr Index kNoFault = INT64_MAX;
+  std::atomic<Index> first_fault = kNoFault;  // 8 * row + fault
+  const Execution across{within ? nullptr : execution.executor, execution.workspace};
+  parallel_rows(across, rows, cost, [&](Arena& arena) {
+    struct Worker {
+      decltype(make(arena, nullptr)) solve;
+      std::atomic<Index>& size;
+      std::atomic<Index>& fault;
+
+      double run(Index begin, Index end) {
+        for (Index row = begin; row < end; ++row) {
+          const RowResult result = solve(row);
+          for (Index seen = size; seen < result.size;)
+            size.compare_exchange_weak(seen, result.size);
+          if (result.fault == SampleFault::none) continue;
+          const Index code = 8 * row + static_cast<Index>(result.fault);
+          for (Index seen = fault; seen > code;) fault.compare_exchange_weak(seen, code);
+        }
+        return 0;
+      }
+    };
+    return Worker{make(arena, within ? execution.executor : nullptr), most_size, first_fault};
+  });
+  if (first_fault == kNoFault) return {most_size};
+  return {most_size, first_fault / 8, static_cast<SampleFault>(first_fault % 8)};
+}
+
+/// Throws the error for a row's fault. With `logits`, -inf stands where a weight's 0 does.
+[[noreturn, gnu::cold]] inline void report(const char* function, const AnyInput& values, Index row,
+                                           SampleFault fault, const SampleOptions& options,
+                                           bool logits = false) {
+  const char* name = logits ? "logits" : "weights";
+  const Index k = options.counts.given() ? options.counts[row] : options.k;
+  if (fault == SampleFault::bad_count) {
+    fail(function, "counts[", row, "] is ", k, ", but must be from 0 to k, ", options.k);
+  }
+  const double least = logits ? -kInf : 0;
+  const std::string number = std::to_string(row);
+  Index drawable = 0;
+  for (Index i = 0; i < values.cols; ++i) {
+    const double value = values.get(row, i);
+    if (!(value >= least && value < kInf)) {
+      fail(function, name, "[", values.rows > 1 ? number + ", " : "", i, "] is ",
+           value != value ? kNaN : value, ", but ", name, " must be finite",
+           logits ? " or -inf" : " and at least 0");
+    }
+    drawable += value > least ? 1 : 0;
+  }
+  fail(function, "k is ", k, ", but only ", drawable, " of the ", values.cols, " ", name,
+       values.rows > 1 ? " in row " + number : "", drawable == 1 ? " is " : " are ",
+       logits ? "finite" : "positive");
+}
+
+/// The fault that a call must report, given what `lenient` forgives.
+inline SampleFault reported(SampleFault fault, bool lenient) {
+  return lenient && fault == SampleFault::bad_weight ? SampleFault::none : fault;
+}
+
+}  // namespace ksubset::detail

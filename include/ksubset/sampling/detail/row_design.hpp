@@ -1,0 +1,177 @@
+#pragma once
+
+#include <numeric>
+
+#include "ksubset/sampling/detail/call.hpp"
+#include "ksubset/sampling/detail/count_tree.hpp"
+#include "ksubset/sampling/detail/lottery.hpp"
+#include "ksubset/sampling/detail/ranking.hpp"
+#include "ksubset/sampling/detail/uniform.hpp"
+
+// One row's design on the CPU: the set-up, which depends on the weights alone, and the draw.
+
+namespace ksubset::detail {
+
+/// What a set-up leaves for its draws.
+struct DesignMemory {
+  void* weights = nullptr;
+  Item* largest = nullptr;
+  Index* book_starts = nullptr;
+  double* odds = nullptr;
+  double* bands = nullptr;
+  CountTree::Node* nodes = nullptr;
+
+  DesignMemory(Arena& arena, const SampleOptions& options, Index n, Index weight_bytes) {
+    using enum Design;
+    const Design design = options.design;
+    if (!uses_weights(design)) return;
+    if (weight_bytes > 0) weights = arena.take<std::byte>(weight_bytes);
+    if (design == topk || options.lenient) largest = arena.take<Item>(lesser(options.k, n));
+    if (design == multinomial || design == systematic || design == pivotal) {
+      book_starts = arena.take<Index>(Lottery::room(n));
+    } else if (design == conditional_poisson) {
+      odds = arena.take<double>(OddsRow::room(n));
+      bands = arena.take<double>(greater(CountTree::room(n), OddsRow::room(n)));
+      nodes = arena.take<CountTree::Node>(CountTree::nodes(n));
+    }
+  }
+};
+
+/// What a set-up or a draw needs while it runs.
+struct DrawMemory {
+  Chunks chunks;
+  Candidates room;
+
+  DrawMemory(Arena& arena, const SampleOptions& options, Index n, Executor* executor)
+      : chunks(arena, uses_weights(options.design) ? n : 0, executor) {
+    using enum Design;
+    const Design design = options.design;
+    const bool ranks = design == topk || design == successive;
+    const bool lists_any = ranks || design == poisson;
+    room.items = arena.take<Item>(lists_any ? n : options.k);
+    room.keys = arena.take<Key>(ranks                      ? n
+                                : with_replacement(design) ? options.k
+                                : design == uniform        ? uniform_room(n, options.k)
+                                                           : 0);
+    if (ranks) room.spare = arena.take<Key>(n);
+  }
+};
+
+/// Lists the positive weights, and the first zeros that make them k.
+inline void list_padded(const WeightRow& row, Index positives, Index k, Item* out) {
+  for (Index i = 0, zeros = k - positives; i < row.size(); ++i) {
+    if (row[i] > 0 || zeros-- > 0) *out++ = static_cast<Item>(i);
+  }
+}
+
+class RowDesign {
+ public:
+  RowDesign(const AnyInput& weights, Index row, const SampleOptions& options, Path path,
+            const DesignMemory& kept, const DrawMemory& scratch)
+      : options_(options), n_(weights.cols), path_(path), largest_(kept.largest) {
+    verdict_ = Verdict::of(options, row, n_, [&] {
+      row_ = WeightRow(weights, row, kept.weights, path, scratch.chunks);
+      return survey_ = row_.survey();
+    });
+    const Index k = verdict_.k;
+    if (fault() != SampleFault::none || k == 0 || !uses_weights(options.design)) return;
+    if (options.design == Design::topk) {
+      list_largest(row_, k, scratch.room);
+      std::copy_n(scratch.room.items, k, kept.largest);
+      return;
+    }
+    if (verdict_.largest) {
+      list_padded(row_, survey_.positives, k, kept.largest);
+      return;
+    }
+    const Index sum = options.design == Design::multinomial  ? 1
+                      : options.design == Design::successive ? Race::entrants(k)
+                                                             : k;
+    chances_ = solve_chances(row_, n_, survey_, sum, options.epsilon);
+    if (kept.book_starts != nullptr) lottery_ = Lottery(row_, chances_, sum, kept.book_starts);
+    if (kept.odds != nullptr) {
+      const FlushDenormals flush;
+      OddsRow(kept.odds, n_, k, path, scratch.chunks).fit(row_, chances_, kept.bands);
+      tree_ = CountTree(kept.odds, n_, path, kept.nodes, kept.bands);
+    }
+  }
+
+  [[nodiscard]] SampleFault fault() const { return verdict_.fault; }
+
+  /// Fills row `draws.row` of the outputs, and returns the sample's size.
+  [[nodiscard]] Index draw(const Draws& draws, const DrawMemory& scratch,
+                           const SampleOutputs& outputs) const {
+    const Index k = verdict_.k;
+    const SampleWriter writer(outputs, options_, draws.row, k);
+    WeightRow row = row_;
+    row.chunks = scratch.chunks;
+    const Item* items = verdict_.largest ? largest_ : scratch.room.items;
+    Index size = k;
+    const auto write = [&](auto chance) {
+      for (Index j = 0; j < size; ++j) writer.put(j, items[j], chance(items[j]));
+    };
+    if (fault() != SampleFault::none || k == 0) {
+      for (Index j = 0; j < k; ++j) writer.spoil(j, n_);
+    } else if (verdict_.largest) {
+      write([](Item) { return 1.0; });
+    } else if (!uses_weights(options_.design)) {
+      list_blind(draws, scratch.room);
+      write([chance = blind_chance(options_.design, n_, k)](Item) { return chance; });
+    } else if (options_.design == Design::successive) {
+      Race race{chances_};
+      const double cutoff =
+          list_earliest(row, survey_, options_.epsilon, k, draws, race, scratch.room);
+      write([&](Item item) { return race.chance(row[item], cutoff); });
+    } else {
+      size = lesser(list_proportional(row, draws, scratch.room), writer.width());
+      write([&](Item item) { return chances_(row[item]); });
+    }
+    writer.finish(size);
+    return size;
+  }
+
+ private:
+  void list_blind(const Draws& draws, const Candidates& room) const {
+    const Index k = verdict_.k;
+    if (options_.design == Design::first) {
+      std::iota(room.items, room.items + k, Item{0});
+    } else if (options_.design == Design::uniform) {
+      list_uniform(path_, draws, n_, k, room.keys, room.items);
+    } else {
+      sort_draws(path_, draws, k, room.items, room.keys);
+      for (Index j = 0; j < k; ++j)
+        room.items[j] = static_cast<Item>(ticket_below(room.keys[j], n_));
+    }
+  }
+
+  [[nodiscard]] Index list_proportional(const WeightRow& row, const Draws& draws,
+                                        const Candidates& room) const {
+    const Index k = verdict_.k;
+    if (options_.design == Design::poisson) return row.trials(chances_, draws, room.items);
+    if (options_.design == Design::systematic) {
+      list_systematic(row, lottery_, k, draws, room.items);
+    } else if (options_.design == Design::pivotal) {
+      list_pivotal(row, lottery_, k, draws, room.items);
+    } else if (options_.design == Design::multinomial) {
+      sort_draws(path_, draws, k, room.items, room.keys);
+      list_multinomial(row, lottery_, k, room.keys, room.items);
+    } else {
+      const FlushDenormals flush;
+      tree_.draw(k, draws, room.items);
+    }
+    return k;
+  }
+
+  SampleOptions options_;
+  Index n_;
+  Path path_;
+  const Item* largest_;
+  Verdict verdict_;
+  WeightRow row_;
+  Survey survey_;
+  Chances chances_;
+  Lottery lottery_;
+  CountTree tree_;
+};
+
+}  // namespace ksubset::detail

@@ -1,0 +1,135 @@
+#pragma once
+
+#include "ksubset/sampling/detail/each_row.hpp"
+#include "ksubset/sampling/detail/ranking.hpp"
+
+// What a design promises before anything is drawn. Here and in sample.hpp:
+//  - Weights are one row or a batch, of any Scalar, with fewer than 2^31 in a row.
+//  - Bad options, mismatched shapes, a negative or non-finite weight, and fewer positive weights
+//    than a sample needs throw std::invalid_argument. The outputs then hold anything.
+//  - Outputs must not overlap inputs.
+
+namespace ksubset {
+namespace detail {
+
+inline void write_chances(const WeightRow& row, const Chances& chances, const AnyOutput& out,
+                          Index number) {
+  with_scalar(out.type, [&]<class T>(T) {
+    T* const to = out.as<T>() + out.row_offset(number);
+    const Index stride = out.col_stride;
+    row.chunks.each(row.size(), [&](Index begin, Index count) {
+      if constexpr (std::is_same_v<T, double>) {
+        if (stride == 1) return row.probabilities(begin, count, chances, to + begin);
+      }
+      constexpr Index kRun = 256;
+      double run[kRun];
+      for (const Index end = begin + count; begin < end; begin += kRun) {
+        const Index size = lesser(kRun, end - begin);
+        row.probabilities(begin, size, chances, run);
+        for (Index i = 0; i < size; ++i) to[(begin + i) * stride] = convert<T>(run[i]);
+      }
+    });
+  });
+}
+
+inline Candidates ranking_room(Arena& arena, Index n) {
+  return {arena.take<Item>(n), arena.take<Key>(n), arena.take<Key>(n)};
+}
+
+inline void run_probabilities(const char* function, const AnyInput& weights,
+                              const SampleOptions& options, const AnyOutput& out,
+                              const Execution& execution) {
+  check_probabilities(function, weights, options, out);
+  const Path path = resolve_path(function, execution.path);
+  const Index n = weights.cols;
+  const Design design = options.design;
+  const auto make = [&](Arena& arena, Executor* executor) {
+    const Index bytes = WeightRow::copy_bytes(weights);
+    void* const copy = bytes > 0 ? arena.take<std::byte>(bytes) : nullptr;
+    const Candidates room = ranking_room(arena, design == Design::topk || options.lenient ? n : 0);
+    return [&, copy, room, chunks = Chunks(arena, n, executor)](Index number) -> RowResult {
+      WeightRow row;
+      Survey survey;
+      const Verdict verdict = Verdict::of(options, number, n, [&] {
+        row = WeightRow(weights, number, copy, path, chunks);
+        return survey = row.survey();
+      });
+      const Index k = verdict.k;
+      const auto fill = [&](Index begin, Index end, double chance) {
+        for (Index i = begin; i < end; ++i) out.set(number, i, chance);
+      };
+      if (verdict.fault != SampleFault::none) {
+        fill(0, n, kNaN);
+      } else if (k == 0) {
+        fill(0, n, 0);
+      } else if (!uses_weights(design)) {
+        fill(0, n, blind_chance(design, n, k));
+        if (design == Design::first) fill(k, n, 0);
+      } else if (verdict.largest) {
+        list_largest(row, k, room);
+        fill(0, n, 0);
+        for (Index j = 0; j < k; ++j) out.set(number, room.items[j], 1);
+      } else {
+        const Index sum = with_replacement(design) ? 1 : k;
+        write_chances(row, solve_chances(row, n, survey, sum, options.epsilon), out, number);
+      }
+      return {k, reported(verdict.fault, options.lenient)};
+    };
+  };
+  const RowsResult result = each_row(execution, weights.rows, n, make);
+  if (result.faulty_row >= 0) report(function, weights, result.faulty_row, result.fault, options);
+}
+
+}  // namespace detail
+
+/// out = the probability that a sample gives each item, as SampleOutputs defines it. By default
+/// that is pi: proportional to the weights, capped at 1, and summing to k. It has the same bits on
+/// every path and device. `successive` has no such formula, and is refused. O(n).
+inline void inclusion_probabilities(const InputRows& weights, const SampleOptions& options,
+                                    const OutputRows& out, const Execution& execution = {}) {
+  detail::run_probabilities("inclusion_probabilities", weights, options, out, execution);
+}
+
+inline void inclusion_probabilities(const InputRows& weights, Index k, const OutputRows& out,
+                                    const Execution& execution = {}) {
+  inclusion_probabilities(weights, SampleOptions{.k = k}, out, execution);
+}
+
+/// Adaptive k: for each row, the fewest weights that hold `share` of its total, raised to `min_k`
+/// and capped at n. Returns the largest count, and writes them all to `counts` if that is given.
+/// Those two are the `k` and the `counts` of a SampleOptions. O(n).
+inline Index adaptive_count(const InputRows& weights, const AdaptiveOptions& options,
+                            VectorView<Index> counts = {}, const Execution& execution = {}) {
+  using namespace detail;
+  const char* function = "adaptive_count";
+  check_weights(function, "weights", weights);
+  check_options(function, options);
+  check_per_row(function, "counts", counts, weights.rows);
+  const Path path = resolve_path(function, execution.path);
+  const Index n = weights.cols;
+  const auto make = [&](Arena& arena, Executor* executor) {
+    const Index bytes = WeightRow::copy_bytes(weights);
+    void* const copy = bytes > 0 ? arena.take<std::byte>(bytes) : nullptr;
+    const Candidates room = ranking_room(arena, n);
+    return [&, copy, room, chunks = Chunks(arena, n, executor)](Index number) -> RowResult {
+      const WeightRow row(weights, number, copy, path, chunks);
+      const Survey survey = row.survey();
+      Index k = plain_count(options, survey, n);
+      if (k < 0) k = count_holding(row, survey, options.share, room);
+      k = lesser(greater(k, options.min_k), n);
+      if (counts.given()) counts[number] = k;
+      return {k,
+              survey.faults > 0 && !options.lenient ? SampleFault::bad_weight : SampleFault::none};
+    };
+  };
+  const RowsResult result = each_row(execution, weights.rows, n, make);
+  if (result.faulty_row >= 0) report(function, weights, result.faulty_row, result.fault, {});
+  return result.most_size;
+}
+
+inline Index adaptive_count(const InputRows& weights, double share, Index min_k,
+                            VectorView<Index> counts = {}, const Execution& execution = {}) {
+  return adaptive_count(weights, AdaptiveOptions{share, min_k}, counts, execution);
+}
+
+}  // namespace ksubset

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "ksubset/sampling/detail/row_design.hpp"
+#include "ksubset/sampling/logits.hpp"
+#include "ksubset/sampling/probabilities.hpp"
+
+// Samples with known probabilities. probabilities.hpp has the rules for weights and errors. The
+// same state and weights give the same sample with any executor, and on any path, compiler and
+// device. The exceptions are `successive` and `conditional_poisson`, which use exp and log or
+// floating-point sums, and repeat only on one build and path.
+
+namespace ksubset {
+
+/// One sample, with no padding.
+struct Sample {
+  std::vector<Index> index;
+  std::vector<double> probability;
+  std::vector<double> scale;
+};
+
+namespace detail {
+
+/// `draw(outputs)` fills one row of `width` columns, and returns its size.
+template <class Draw>
+Sample collect_sample(Index width, Draw draw) {
+  const auto room = static_cast<std::size_t>(width);
+  Sample drawn{std::vector<Index>(room), std::vector<double>(room), std::vector<double>(room)};
+  const auto size = static_cast<std::size_t>(draw({drawn.index, drawn.probability, drawn.scale}));
+  drawn.index.resize(size);
+  drawn.probability.resize(size);
+  drawn.scale.resize(size);
+  return drawn;
+}
+
+}  // namespace detail
+
+/// Draws a sample from each row of the weights, independently, and returns the largest size.
+inline Index sample(const InputRows& weights, const SampleOptions& options, RandomState state,
+                    const SampleOutputs& outputs, const Execution& execution = {}) {
+  using namespace detail;
+  const char* function = "sample";
+  const Index n = weights.cols;
+  check_weights(function, "weights", weights);
+  check_options(function, options, weights.rows, n);
+  check_outputs(function, outputs, weights.rows, sample_width(options.design, n, options.k));
+  const Path path = resolve_path(function, execution.path);
+  const auto make = [&](Arena& arena, Executor* executor) {
+    const DesignMemory kept(arena, options, n, WeightRow::copy_bytes(weights));
+    const DrawMemory scratch(arena, options, n, executor);
+    return [&, kept, scratch](Index row) -> RowResult {
+      const RowDesign design(weights, row, options, path, kept, scratch);
+      return {design.draw({state, row}, scratch, outputs),
+              reported(design.fault(), options.lenient)};
+    };
+  };
+  const RowsResult result = each_row(execution, weights.rows, n + options.k, make);
+  if (result.faulty_row >= 0) report(function, weights, result.faulty_row, result.fault, options);
+  return result.most_size;
+}
+
+/// The same, from one row of weights.
+[[nodiscard]] inline Sample sample(const InputRows& weights, const SampleOptions& options,
+                                   RandomState state) {
+  detail::check_one_row("sample", weights);
+  detail::check_options("sample", options, 1, weights.cols);
+  return detail::collect_sample(
+      sample_width(options.design, weights.cols, options.k),
+      [&](const SampleOutputs& outputs) { return sample(weights, options, state, outputs); });
+}
+
+/// Draws from one row of weights many times, with the set-up done once. A draw then costs about
+/// O(k log n), except by `poisson` and `successive`, which try every item. It keeps its own copy of
+/// the weights. Copies share that, and any number of threads may draw at once.
+class Sampler {
+ public:
+  Sampler(const InputRows& weights, const SampleOptions& options, const Execution& execution = {})
+      : options_(options), n_(weights.cols) {
+    using namespace detail;
+    const char* function = "Sampler";
+    check_weights(function, "weights", weights);
+    check_one_row(function, weights);
+    check_options(function, options, 1, n_);
+    const Path path = resolve_path(function, execution.path);
+    const auto shared = std::make_shared<Shared>();
+    Arena counter(nullptr, Workspace::kAlignment);
+    static_cast<void>(DesignMemory(counter, options, n_, WeightRow::stored_bytes(weights)));
+    Arena arena(shared->memory.reserve(counter.used()), Workspace::kAlignment);
+    const DesignMemory kept(arena, options, n_, WeightRow::stored_bytes(weights));
+    const RowsResult result = each_row(execution, 1, n_, [&](Arena& memory, Executor* executor) {
+      return [&, scratch = DrawMemory(memory, options, n_, executor)](Index) -> RowResult {
+        shared->design.emplace(weights, 0, options, path, kept, scratch);
+        return {0, reported(shared->design->fault(), options.lenient)};
+      };
+    });
+    if (result.faulty_row >= 0) report(function, weights, 0, result.fault, options);
+    design_ = {shared, &*shared->design};  // NOLINT(bugprone-unchecked-optional-access): set above
+  }
+
+  /// The columns that its outputs need.
+  [[nodiscard]] Index width() const { return sample_width(options_.design, n_, options_.k); }
+
+  /// Draws a sample into each row of the outputs, and returns the largest size. They are what
+  /// `sample` gives for that many copies of the weights, on the path of the set-up.
+  Index draw(RandomState state, const SampleOutputs& outputs,  // NOLINT(*-nodiscard)
+             const Execution& execution = {}) const {
+    using namespace detail;
+    const Index rows = outputs.index.rows;
+    check_outputs("Sampler::draw", outputs, rows, width());
+    const bool tries_all =
+        options_.design == Design::poisson || options_.design == Design::successive;
+    const auto make = [&](Arena& arena, Executor* executor) {
+      return [&, scratch = DrawMemory(arena, options_, n_, executor)](Index row) -> RowResult {
+        return {design_->draw({state, row}, scratch, outputs)};
+      };
+    };
+    return each_row(execution, rows, tries_all ? n_ : 16 * options_.k, make).most_size;
+  }
+
+  [[nodiscard]] Sample draw(RandomState state) const {
+    return detail::collect_sample(
+        width(), [&](const SampleOutputs& outputs) { return draw(state, outputs); });
+  }
+
+ private:
+  struct Shared {
+    Workspace memory;
+    std::optional<detail::RowDesign> design;
+  };
+
+  SampleOptions options_;
+  Index n_;
+  std::shared_ptr<const detail::RowDesign> design_;
+};
+
+}  // namespace ksubset
