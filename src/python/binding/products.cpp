@@ -1,7 +1,191 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+
+#include "ksubset/linalg/detail/choose.hpp"
 #include "module.hpp"
+#include "place.hpp"
+#include "tensors.hpp"
+
+#if KSUBSET_PYTHON_CUDA
+#include "ksubset/cuda/detail/choose.hpp"
+#endif
 
 namespace ksubset::python {
+namespace {
 
-void bind_products(nanobind::module_& /*module*/) {}
+using detail::ConvPass;
+
+/// Heights and widths of the filter, the stride, the padding and the dilation.
+using FilterWindow = std::array<Index, 8>;
+
+Sampling sampling_of(std::string_view design, double ratio, std::optional<double> share,
+                     Index min_k, double epsilon, std::string_view weights, bool scaled) {
+  const Sampling sampling{design_named(design, "Sampling"),
+                          ratio,
+                          share,
+                          min_k,
+                          epsilon,
+                          detail::weight_source_named("Sampling", weights),
+                          scaled};
+  detail::check_sampling("Sampling", sampling);
+  return sampling;
+}
+
+/// `index` and `scale`, which are contiguous matrices of one shape.
+detail::KeptSlots kept_of(const Arguments& arguments, const InArray& index, const InArray& scale) {
+  const auto items = arguments.vector<const Index>("index", index);
+  const AnyInput factors = arguments.column("scale", scale);
+  if (index.ndim() != 2 || scale.ndim() != 2 || index.shape(0) != scale.shape(0) ||
+      index.shape(1) != scale.shape(1) || factors.type != detail::ScalarType::float64 ||
+      (items.size > 1 && (items.stride != 1 || factors.row_stride != 1))) {
+    detail::fail(arguments.function(),
+                 "index and scale must be contiguous matrices of one shape, and scale float64");
+  }
+  return {items.data, factors.as<double>(), arguments.cols()};
+}
+
+/// A linear layer's activations, which came as (rows, features, 1, 1), with the axis that the pass
+/// does not sample as their height: that is where a probe looks.
+InputTensor as_image(InputTensor matrix, ConvPass pass) {
+  const int axis = pass == ConvPass::grad_weight ? 1 : 0;
+  std::swap(matrix.shape[axis], matrix.shape.h);
+  std::swap(matrix.strides[axis], matrix.strides.h);
+  return matrix;
+}
+
+detail::Product layer_product(const char* function, ConvPass pass, InputTensor first,
+                              InputTensor second, Index groups,
+                              const std::optional<FilterWindow>& window) {
+  detail::Product product;
+  if (!window) {
+    if (second.given() && pass == ConvPass::grad_weight) second = as_image(second, pass);
+    product = detail::product_of(pass, as_image(first, pass), second);
+  } else if (pass == ConvPass::grad_input) {
+    product = detail::product_of(pass, first, second, groups);
+  } else {
+    const FilterWindow& w = *window;
+    const Dims filters{groups, first.shape.c / detail::greater<Index>(groups, 1), w[0], w[1]};
+    const ConvOptions options{{w[2], w[3]}, {w[4], w[5]}, {w[6], w[7]}, groups};
+    product = detail::product_of(pass, first, second,
+                                 detail::conv_shape(function, first.shape, filters, options));
+  }
+  if (product.groups() < 1 || product.first.tensor.shape.c % product.groups() != 0 ||
+      (second.given() && (second.type != first.type || second.shape.n % product.groups() != 0 ||
+                          product.second.cut.items(second.shape) != product.items()))) {
+    detail::fail(function, "the operands ", first.shape, " and ", second.shape,
+                 " do not agree in type, items or groups");
+  }
+  return product;
+}
+
+void choose_slices(const Place& place, const InArray& first, const InArray& second,
+                   const InArray& state, const OutArray& index, const OutArray& scale, int stage,
+                   Index groups, const std::optional<FilterWindow>& window,
+                   const Sampling& sampling) {
+  const char* const function = "choose_slices";
+  const InArray lead(scale);
+  const Arguments arguments(function, "scale", lead, -1);
+  kept_of(arguments, InArray(index), lead);
+  const auto words = arguments.vector<const Index>("state", state);
+  if (state.is_valid() && (words.size != 2 || words.stride != 1)) {
+    detail::fail(function, "state must be two contiguous integers");
+  }
+  if (stage < 0 || stage > 2) detail::fail(function, "stage is ", stage, ", but must be 0, 1 or 2");
+  const detail::Product product = layer_product(
+      function, static_cast<ConvPass>(stage), input_tensor(function, "first", first, lead),
+      input_tensor(function, "second", second, lead), groups, window);
+
+  const auto lay_out = [&](detail::Arena& arena) {
+    detail::Choice choice(function, product, sampling, arena, arguments.cols());
+    detail::check_shape(function, "scale", arguments.matrix("scale", lead), choice.groups,
+                        choice.slots);
+    choice.index = static_cast<Index*>(index.data());
+    choice.scale = static_cast<double*>(scale.data());
+    return choice;
+  };
+  constexpr Index kAlignment = 16;
+  detail::Arena counter(nullptr, kAlignment);
+  lay_out(counter);
+  const auto own_bytes = static_cast<std::size_t>(counter.used());
+  const auto bytes = [&] {
+#if KSUBSET_PYTHON_CUDA
+    return own_bytes + gpu::detail::choose_workspace_bytes(product, sampling);
+#else
+    return own_bytes;
+#endif
+  };
+  // The passes of one call share a state, and each has its own stream.
+  const RandomState offset{0, static_cast<std::uint64_t>(stage) * 0x9E3779B97F4A7C15U};
+  run_at(place, arguments, bytes, [&](auto execution) {
+    if constexpr (kOnCpu<decltype(execution)>) {
+      Workspace own;
+      detail::Arena arena(own.reserve(counter.used()), kAlignment);
+      RandomState random = offset;
+      if (words.given()) {
+        random.seed += static_cast<std::uint64_t>(words[0]);
+        random.stream += static_cast<std::uint64_t>(words[1]);
+      }
+      detail::choose(function, product, sampling, random, lay_out(arena), execution);
+    } else {
+#if KSUBSET_PYTHON_CUDA
+      detail::Arena arena(execution.workspace, kAlignment);
+      execution.workspace = static_cast<std::byte*>(execution.workspace) + own_bytes;
+      execution.workspace_bytes -= own_bytes;
+      gpu::detail::choose(function, product, sampling,
+                          {offset, reinterpret_cast<const RandomState*>(words.data)},
+                          lay_out(arena), execution);
+#endif
+    }
+  });
+}
+
+void move_slices(const Place& place, const InArray& x, const InArray& index, const InArray& scale,
+                 const OutArray& out, int axis, int group_axis, bool scaled, bool back) {
+  const char* const function = "gather_slices";
+  const Arguments arguments(function, "scale", scale, -1);
+  detail::KeptSlots kept = kept_of(arguments, index, scale);
+  if (!scaled) kept.scale = nullptr;
+  const InputTensor from = input_tensor(function, "x", x, scale);
+  const OutputTensor to = output_tensor(function, "out", out, scale);
+  const detail::SliceCut cut{axis, group_axis, arguments.rows()};
+  const detail::SliceMove move = detail::move_of(function, from, cut, kept, to, back);
+  if (const Index slots = cut.items(back ? from.shape : to.shape); slots != kept.stride) {
+    detail::fail(function, "index has ", kept.stride, " columns, but must have ", slots);
+  }
+  run_at(
+      place, arguments, [] { return std::size_t{0}; },
+      [&](const auto& execution) {
+        if constexpr (kOnCpu<decltype(execution)>) {
+          detail::CpuGather(function, move, execution).run();
+        } else {
+#if KSUBSET_PYTHON_CUDA
+          gpu::detail::gather(function, move, execution);
+#endif
+        }
+      });
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  const nb::class_<Sampling> opaque(module, "Sampling");
+  module.def("sampling", sampling_of, nb::arg("design"), nb::arg("ratio"), nb::arg("share").none(),
+             nb::arg("min_k"), nb::arg("epsilon"), nb::arg("weights"), nb::arg("scaled"));
+  module.def("designs", [] {
+    nb::list names;
+    for (const Design design : kDesigns) names.append(name(design));
+    return names;
+  });
+  module.def("choose_slices", choose_slices, nb::arg("place"), array_arg("first"),
+             array_arg("second").none(), array_arg("state").none(), array_arg("index"),
+             array_arg("scale"), nb::arg("stage"), nb::arg("groups"), nb::arg("window").none(),
+             nb::arg("sampling"));
+  module.def("gather_slices", move_slices, nb::arg("place"), array_arg("x"), array_arg("index"),
+             array_arg("scale"), array_arg("out"), nb::arg("axis"), nb::arg("group_axis"),
+             nb::arg("scaled"), nb::arg("back"));
+}
 
 }  // namespace ksubset::python

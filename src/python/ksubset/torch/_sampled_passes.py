@@ -1,0 +1,215 @@
+"""One sampled product for both kinds of layer and all three passes: choose, gather, dense call."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ksubset._products import Sampling
+from ksubset.torch._dense_layers import Dense
+from ksubset.torch._operator import are_plain
+from ksubset.torch._slice_operators import (
+    FORWARD,
+    GRAD_INPUT,
+    GRAD_WEIGHT,
+    choose_slices,
+    gather_slices,
+)
+
+# Index and scale, with a row for each group.
+Choice = tuple[Tensor, Tensor]
+
+# For each pass, the axis of each operand that is sampled, and the axis that groups are runs of.
+_AXES = {FORWARD: ((1, 1), (1, 0)), GRAD_INPUT: ((1, 1), (0, 0)), GRAD_WEIGHT: ((0, 0), (0, 0))}
+
+
+def count_from_ratio(n: int, ratio: float, min_k: int) -> int:
+    """As C++'s function of this name, but `n` may be symbolic."""
+    k = int(ratio * n)
+    if (k + 1) / n <= ratio:
+        k += 1
+    elif k / n > ratio:
+        k -= 1
+    return min(max(k, min_k), n)
+
+
+def _drops_any(sampling: Sampling | None, n: int) -> bool:
+    if sampling is None or sampling.min_k >= n:
+        return False
+    return sampling.ratio is None or sampling.ratio < 1
+
+
+def _can_wait_for(x: Tensor) -> bool:
+    """False where shapes must not depend on values: in a tracer, or while a graph is captured."""
+    return are_plain((x,)) and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _choose(
+    dense: Dense,
+    stage: int,
+    sampling: Sampling,
+    first: Tensor,
+    second: Tensor | None,
+    state: Tensor | None,
+) -> Choice:
+    n = first.shape[0] if stage == GRAD_WEIGHT else first.shape[1] // dense.groups
+    ratio = None if sampling.design == "poisson" else sampling.ratio
+    slots = n if ratio is None else max(count_from_ratio(n, ratio, sampling.min_k), 1)
+    operands = first.detach(), None if second is None else second.detach()
+    geometry = stage, dense.groups, dense.window()
+    index, scale = choose_slices(*operands, state, slots, *geometry, *sampling._fields())
+    if ratio is None and _can_wait_for(index):
+        slots = max(int((index >= 0).sum(1).max()), 1)
+        return index[:, :slots].contiguous(), scale[:, :slots].contiguous()
+    return index, scale
+
+
+def _gather(x: Tensor, choice: Choice, stage: int, operand: int, scaled: bool) -> Tensor:
+    index, scale = choice
+    axis, group_axis = _AXES[stage][operand]
+    size = index.numel() if axis == group_axis else index.shape[1]
+    gathered: Tensor = gather_slices(x, index, scale, size, axis, group_axis, scaled, False)
+    return gathered
+
+
+def _gather_both(
+    first: Tensor, second: Tensor, choice: Choice, stage: int
+) -> tuple[Tensor, Tensor]:
+    scale_first = False
+    if first.numel() < second.numel():  # a branch, since the sizes may be symbolic
+        scale_first = True
+    # The second operand was read last, so more of it is still in the cache.
+    second = _gather(second, choice, stage, 1, not scale_first)
+    return _gather(first, choice, stage, 0, scale_first), second
+
+
+def _sampled_operands(
+    dense: Dense,
+    stage: int,
+    sampling: Sampling | None,
+    first: Tensor,
+    second: Tensor,
+    state: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    n = first.shape[0] if stage == GRAD_WEIGHT else first.shape[1] // dense.groups
+    if sampling is None or not _drops_any(sampling, n):
+        return first, second
+    return _gather_both(first, second, _choose(dense, stage, sampling, first, second, state), stage)
+
+
+def _spoilt_by(grad: Tensor, choice: Choice) -> Choice:
+    """A choice made before `grad` existed, with NaN scales if any of `grad` is not finite."""
+    index, scale = choice
+    total = grad.detach().sum(dtype=torch.float32 if grad.dtype == torch.float16 else None)
+    # An empty slot is given item 0, at scale 0, so that an empty sample is spoilt too.
+    return index.clamp(min=0), scale + 0 * total
+
+
+@dataclass(frozen=True)
+class _Backward:
+    dense: Dense
+    grad_input: Sampling | None
+    grad_weight: Sampling | None
+
+
+def _either(tensor: Tensor | None, otherwise: Tensor) -> Tensor:
+    return otherwise if tensor is None else tensor
+
+
+class _EstimatedGradients(torch.autograd.Function):
+    """The dense call on `few_x` and `few_weight` if the forward pass was sampled, and otherwise on
+    `x` and `weight`. A gradient with no Sampling goes to the operand that was used, and one with a
+    Sampling to the full one. `batch`, `index` and `scale` are a sample of `x` for the weight's.
+
+    All that is saved is an input, so the backward pass can be differentiated too.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        few_x: Tensor | None,
+        few_weight: Tensor | None,
+        batch: Tensor | None,
+        index: Tensor | None,
+        scale: Tensor | None,
+        state: Tensor | None,
+        plan: _Backward,
+    ) -> Tensor:
+        used_x, used_weight = _either(few_x, x), _either(few_weight, weight)
+        for_input = used_weight if plan.grad_input is None else weight
+        for_weight = used_x if plan.grad_weight is None else _either(batch, x)
+        needs_input, needs_weight = ctx.needs_input_grad[:2]
+        ctx.save_for_backward(
+            for_input if needs_input else None,
+            for_weight if needs_weight else None,
+            index,
+            scale,
+            state,
+        )
+        ctx.plan, ctx.sampled_forward = plan, few_x is not None
+        return plan.dense.forward(used_x, used_weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, x, index, scale, state = ctx.saved_tensors
+        plan, dense = ctx.plan, ctx.plan.dense
+        grads: list[Tensor | None] = [None] * 10
+        if weight is not None:
+            operands = _sampled_operands(dense, GRAD_INPUT, plan.grad_input, grad, weight, state)
+            through_sample = ctx.sampled_forward and plan.grad_input is None
+            grads[3 if through_sample else 0] = dense.grad_input(*operands)
+        if x is not None:
+            if index is None:
+                operands = _sampled_operands(dense, GRAD_WEIGHT, plan.grad_weight, x, grad, state)
+            else:
+                reads_all = plan.grad_weight.weights == "both"
+                choice = _spoilt_by(grad, (index, scale)) if reads_all else (index, scale)
+                operands = x, _gather(grad, choice, GRAD_WEIGHT, 1, True)
+            through_sample = ctx.sampled_forward and plan.grad_weight is None
+            grads[4 if through_sample else 1] = dense.grad_weight(*operands)
+        if ctx.needs_input_grad[2]:
+            grads[2] = dense.grad_bias(grad)
+        return tuple(grads)
+
+
+def sampled_product(
+    dense: Dense,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    samplings: tuple[Sampling | None, Sampling | None, Sampling | None],
+    state: Tensor | None,
+    save_memory: bool,
+) -> tuple[Tensor, Choice | None]:
+    """The layer's output, and the forward pass's choice unless that kept everything."""
+    forward, grad_input, grad_weight = samplings
+    if x.numel() == 0 or weight.numel() == 0:
+        return dense.forward(x, weight, bias), None
+    choice = few_x = few_weight = None
+    if forward is not None and _drops_any(forward, weight.shape[1]):
+        choice = _choose(dense, FORWARD, forward, x, weight, state)
+        few_x, few_weight = _gather_both(x, weight, choice, FORWARD)
+
+    samples_input = _drops_any(grad_input, weight.shape[0] // dense.groups)
+    samples_weight = _drops_any(grad_weight, x.shape[0])
+    # After an exact forward pass, a gradient that keeps everything is autograd's own.
+    if not (x.requires_grad and (samples_input or choice is not None)):
+        grad_input = None
+    if not (weight.requires_grad and (samples_weight or choice is not None)):
+        grad_weight = None
+    if not torch.is_grad_enabled() or (grad_input is None and grad_weight is None):
+        return dense.forward(_either(few_x, x), _either(few_weight, weight), bias), choice
+
+    batch = index = scale = None
+    # Any probabilities that are positive wherever `x` is not 0 keep a random design unbiased, so
+    # the batch can be sampled now. Top-k has no such guarantee, and waits for the gradient's norms.
+    if grad_weight is not None and samples_weight and save_memory and grad_weight.design != "topk":
+        index, scale = _choose(dense, GRAD_WEIGHT, grad_weight, x, None, state)
+        batch = _gather(x, (index, scale), GRAD_WEIGHT, 0, False)
+    plan = _Backward(dense, grad_input, grad_weight)
+    inputs = x, weight, bias, few_x, few_weight, batch, index, scale, state
+    return _EstimatedGradients.apply(*inputs, plan), choice
