@@ -1,0 +1,230 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "ksubset/core/error.hpp"
+#include "ksubset/core/rows.hpp"
+#include "ksubset/sampling/options.hpp"
+
+// The total of y over all n items, and that estimate's variance, from a sample alone. `values`
+// holds y at the sample's indices, and `probability` is the sample's own. Below, z = y /
+// probability.
+//
+// Probabilities of 0 at the end are padding: their values are not read. A NaN gives NaN. Any other
+// probability outside (0, 1] throws std::invalid_argument. Sums are in double.
+
+namespace ksubset {
+
+/// Where a variance estimate came from.
+enum class VarianceMethod : std::uint8_t {
+  sen_yates_grundy,  ///< the sum over pairs of (pi_i pi_j / pi_ij - 1) (z_i - z_j)^2
+  poisson,           ///< the sum of (1 - pi) z^2
+  successive,        ///< the same sum: the z are uncorrelated from k = 2 on
+  uniform,           ///< (1 - k / n) k / (k - 1) times the sum of (z - their mean)^2
+  hansen_hurwitz,    ///< the sum of (z - their mean)^2, over k (k - 1)
+  deville,           ///< approximate: as `uniform`, with each item weighted by 1 - pi
+};
+
+[[nodiscard]] inline const char* name(VarianceMethod method) {
+  constexpr std::array kNames{"sen_yates_grundy", "poisson",        "successive",
+                              "uniform",          "hansen_hurwitz", "deville"};
+  const auto number = static_cast<std::size_t>(method);
+  return number < kNames.size() ? kNames[number] : "unknown";
+}
+
+struct Estimate {
+  double total = 0;
+  /// 0 if every item was certain. NaN if a design of fixed size left fewer than two draws to
+  /// chance, which show no spread. Infinite for one `successive` draw, as the true variance is.
+  double variance = 0;
+  VarianceMethod method = VarianceMethod::deville;
+
+  /// NaN for a negative variance, which Sen-Yates-Grundy can give where pi_ij > pi_i pi_j.
+  [[nodiscard]] double standard_error() const { return std::sqrt(variance); }
+};
+
+namespace detail {
+
+/// The variance estimate that needs no joint probabilities.
+inline VarianceMethod variance_method(Design design) {
+  if (!is_unbiased(design)) {
+    fail("horvitz_thompson", "design is '", name(design),
+         "', which leaves items no chance, so its sample gives no estimate of a total");
+  }
+  if (with_replacement(design)) {
+    fail("horvitz_thompson", "design is '", name(design),
+         "', which draws with replacement; use hansen_hurwitz");
+  }
+  return design == Design::poisson      ? VarianceMethod::poisson
+         : design == Design::successive ? VarianceMethod::successive
+         : design == Design::uniform    ? VarianceMethod::uniform
+                                        : VarianceMethod::deville;
+}
+
+/// One row of values and probabilities, checked, and without its padding.
+class ObservedSample {
+ public:
+  ObservedSample(const char* function, const InputRows& values, const InputRows& probability,
+                 Index row)
+      : function_(function), values_(values), probability_(probability), row_(row) {
+    check_shape(function, "probability", probability, probability.rows, probability.cols);
+    check_shape(function, "values", values, probability.rows, probability.cols);
+    size_ = probability.cols;
+    while (size_ > 0 && chance(size_ - 1) == 0) --size_;
+    for (Index i = 0; i < size_; ++i) {
+      const double p = chance(i);
+      if (p <= 0 || p > 1) refuse(i, "probabilities must be above 0 and at most 1");
+      if (p != 1) ++uncertain_;
+      sum_ += expanded(i);
+    }
+  }
+
+  /// `joint` is read for sen_yates_grundy alone.
+  [[nodiscard]] Estimate estimate(VarianceMethod method, const InputRows& joint = {}) const {
+    const bool averaged = method == VarianceMethod::hansen_hurwitz && size_ > 0;
+    const double total = averaged ? sum_ / static_cast<double>(size_) : sum_;
+    const double spread = variance(method, joint);
+    return {total, std::isfinite(total) ? spread : kNaN, method};
+  }
+
+ private:
+  [[nodiscard]] double chance(Index i) const { return probability_.get(row_, i); }
+  [[nodiscard]] double expanded(Index i) const { return values_.get(row_, i) / chance(i); }
+
+  [[noreturn]] void refuse(Index i, const char* rule) const {
+    const std::string row = probability_.rows > 1 ? std::to_string(row_) + ", " : "";
+    fail(function_, "probability[", row, i, "] is ", chance(i), ", but ", rule);
+  }
+
+  [[nodiscard]] double variance(VarianceMethod method, const InputRows& joint) const {
+    if (method == VarianceMethod::poisson) return independent();
+    if (method == VarianceMethod::uniform) check_equal_chances();
+    if (method == VarianceMethod::sen_yates_grundy) {
+      check_shape(function_, "joint", joint, probability_.cols, probability_.cols);
+    }
+    if (size_ == 0) return kNaN;
+    if (uncertain_ == 0) return 0;
+    if (method == VarianceMethod::successive) return size_ == 1 ? kInf : independent();
+    if (uncertain_ == 1) return kNaN;
+    if (method == VarianceMethod::hansen_hurwitz) return among_draws();
+    return method == VarianceMethod::sen_yates_grundy ? among_pairs(joint) : deville();
+  }
+
+  void check_equal_chances() const {
+    for (Index i = 1; i < size_; ++i) {
+      if (std::abs(chance(i) - chance(0)) > 0) refuse(i, "those of a uniform sample are all equal");
+    }
+  }
+
+  [[nodiscard]] double independent() const {
+    double sum = 0;
+    for (Index i = 0; i < size_; ++i) sum += (1 - chance(i)) * expanded(i) * expanded(i);
+    return sum;
+  }
+
+  [[nodiscard]] double among_draws() const {
+    const auto draws = static_cast<double>(size_);
+    double sum = 0;
+    for (Index i = 0; i < size_; ++i) {
+      const double gap = expanded(i) - sum_ / draws;
+      sum += gap * gap;
+    }
+    return sum / (draws * (draws - 1));
+  }
+
+  /// With c = 1 - pi and a = c / sum(c): the sum of c (z - sum(a z))^2, over 1 - sum(a^2). At equal
+  /// pi this is the exact form for `uniform`.
+  [[nodiscard]] double deville() const {
+    double slack = 0;
+    // 1 - sum(a^2) cancels if one c is most of their sum. This sum over pairs does not.
+    double pairs = 0;
+    double centre = 0;
+    for (Index i = 0; i < size_; ++i) {
+      const double c = 1 - chance(i);
+      pairs += c * slack;
+      slack += c;
+      centre += c * expanded(i);
+    }
+    centre /= slack;
+    double sum = 0;
+    for (Index i = 0; i < size_; ++i) {
+      const double gap = expanded(i) - centre;
+      sum += (1 - chance(i)) * gap * gap;
+    }
+    return sum * (slack * slack / (2 * pairs));
+  }
+
+  [[nodiscard]] double among_pairs(const InputRows& joint) const {
+    double sum = 0;
+    for (Index i = 0; i < size_; ++i) {
+      const double p = chance(i);
+      const double z = expanded(i);
+      // A certain item's terms are 0 but for rounding, which its large value would magnify.
+      if (p == 1) continue;
+      for (Index j = i + 1; j < size_; ++j) {
+        const double q = chance(j);
+        if (q == 1) continue;
+        const double both = joint.get(i, j);
+        if (both <= 0 || both > 1) {
+          fail(function_, "joint[", i, ", ", j, "] is ", both,
+               ", but that of a drawn pair must be above 0 and at most 1");
+        }
+        const double gap = z - values_.get(row_, j) / q;
+        sum += (p * q / both - 1) * gap * gap;
+      }
+    }
+    return sum;
+  }
+
+  const char* function_;
+  InputRows values_;
+  InputRows probability_;
+  Index row_;
+  Index size_ = 0;
+  Index uncertain_ = 0;
+  double sum_ = 0;
+};
+
+inline ObservedSample only_sample(const char* function, const InputRows& values,
+                                  const InputRows& probability) {
+  if (probability.rows != 1) {
+    fail(function, "probability has ", probability.rows, " rows, but must be one sample");
+  }
+  return {function, values, probability, 0};
+}
+
+}  // namespace detail
+
+/// The sum of z over a sample drawn without replacement. The variance estimate is unbiased for
+/// `poisson`, `successive` and `uniform`. For the other designs it is Deville's approximation,
+/// which is close for `conditional_poisson`, and takes no account of the order that `systematic`
+/// and `pivotal` follow. O(k). Throws std::invalid_argument for a biased design or one with
+/// replacement.
+[[nodiscard]] inline Estimate horvitz_thompson(const InputRows& values,
+                                               const InputRows& probability, Design design) {
+  const VarianceMethod method = detail::variance_method(design);
+  return detail::only_sample("horvitz_thompson", values, probability).estimate(method);
+}
+
+/// The same total, with the Sen-Yates-Grundy variance estimate. `joint` is k x k, among the
+/// sample's items, and is read above the diagonal. It is unbiased if the design's size is fixed and
+/// every pair of the n items can be drawn together: so for `conditional_poisson`, but seldom for
+/// `systematic` or `pivotal`. O(k^2).
+[[nodiscard]] inline Estimate horvitz_thompson(const InputRows& values,
+                                               const InputRows& probability,
+                                               const InputRows& joint) {
+  return detail::only_sample("horvitz_thompson", values, probability)
+      .estimate(VarianceMethod::sen_yates_grundy, joint);
+}
+
+/// The mean of z over k draws with replacement, repeats included, and its unbiased variance
+/// estimate. `probability` is each draw's p. O(k).
+[[nodiscard]] inline Estimate hansen_hurwitz(const InputRows& values,
+                                             const InputRows& probability) {
+  return detail::only_sample("hansen_hurwitz", values, probability)
+      .estimate(VarianceMethod::hansen_hurwitz);
+}
+
+}  // namespace ksubset
