@@ -1,11 +1,10 @@
 #include "cli/loss_command.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "cli/backend.hpp"
+#include "cli/command.hpp"
 #include "cli/console.hpp"
 #include "cli/labels.hpp"
 #include "cli/loss_report.hpp"
@@ -16,11 +15,6 @@
 
 namespace ksubset::cli {
 namespace {
-
-template <class... Parts>
-[[noreturn]] void misuse(const Parts&... parts) {
-  throw std::invalid_argument(io::concat(parts...));
-}
 
 void check_values(const LossOptions& loss) {
   if (loss.k < 1) misuse("-k is ", loss.k, ", but must be at least 1");
@@ -62,14 +56,6 @@ void check_paths(const LossArguments& arguments) {
       io::would_overwrite(arguments.grad, arguments.per_row)) {
     misuse("--grad and --per-row name the same file");
   }
-}
-
-int usable_cores() {
-#ifdef CPU_COUNT
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
 
 std::unique_ptr<Backend> make_backend(const LossArguments& arguments, Executor& executor) {
@@ -176,11 +162,10 @@ struct LossJob {
 void run_loss(const LossArguments& arguments) {
   check_values(arguments.loss);
   check_paths(arguments);
-  std::unique_ptr<ThreadPool> pool;
+  const auto pool = start_threads(arguments.threads);
   std::unique_ptr<Backend> backend;
   {
     const io::SignalBlock block;
-    pool = std::make_unique<ThreadPool>(arguments.threads > 0 ? arguments.threads : usable_cores());
     backend = make_backend(arguments, *pool);
   }
 

@@ -8,10 +8,7 @@ namespace ksubset::cli {
 namespace {
 
 using io::concat;
-
-std::string json_number(double value) {
-  return std::isfinite(value) ? io::shortest(value) : concat('"', io::shortest(value), '"');
-}
+using io::json_number;
 
 std::string rounded(double value, std::chars_format format, int precision) {
   if (std::isnan(value)) return "nan";

@@ -1,9 +1,12 @@
 #include "io/open.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "io/array_reader.hpp"
+#include "io/fields.hpp"
 #include "io/npy.hpp"
+#include "io/one_column.hpp"
 #include "io/safetensors.hpp"
 #include "io/table_reader.hpp"
 #include "io/text_column.hpp"
@@ -73,6 +76,29 @@ ArrayHeader pick_tensor(const std::string& file, const std::vector<Tensor>& tens
   return found[0]->array;
 }
 
+/// A list is read as one column, since rows have no limit.
+ArrayHeader shaped_for(const MatrixOptions& options, ArrayHeader array) {
+  if (!options.is_list || !options.list_column.empty()) return array;
+  std::vector<Index> long_axes = array.shape;
+  std::erase(long_axes, 1);
+  if (long_axes.size() <= 1) array.shape = {long_axes.empty() ? 1 : long_axes[0], 1};
+  return array;
+}
+
+/// A list's column may be a tensor, as a side column is.
+void take_column_for_tensor(const std::vector<Tensor>& tensors, MatrixOptions& options) {
+  if (!options.is_list || !options.tensor.empty()) return;
+  const std::string& column = options.list_column;
+  const auto found = std::find_if(tensors.begin(), tensors.end(), [&](const Tensor& tensor) {
+    return column.empty()
+               ? std::count(options.usual_names.begin(), options.usual_names.end(), tensor.name) > 0
+               : tensor.name == column;
+  });
+  if (found == tensors.end() && (column.empty() || parse_integer(column))) return;
+  options.tensor = column.empty() ? found->name : column;
+  options.list_column.clear();
+}
+
 }  // namespace
 
 std::unique_ptr<MatrixReader> open_matrix(const std::string& path, const MatrixOptions& options) {
@@ -86,23 +112,30 @@ std::unique_ptr<MatrixReader> open_matrix(const std::string& path, const MatrixO
   if (!options.skip_columns.empty() || options.skip_lines != 0) {
     fail(file, "is not a text file, so its lines and columns cannot be skipped");
   }
+  const auto read_matrix_of = [&](ArrayHeader array, const MatrixOptions& wanted,
+                                  std::unique_ptr<ColumnReader> side) {
+    auto matrix = read_array_matrix(input, shaped_for(wanted, std::move(array)), std::move(side),
+                                    wanted.executor);
+    if (wanted.list_column.empty()) return matrix;
+    return one_column_of(std::move(matrix), wanted.list_column);
+  };
   if (format == Format::npy) {
     if (!options.side_column.empty()) {
       fail(file, "is a .npy file, so it has no column ", quote(options.side_column));
     }
-    return read_array_matrix(input, read_npy_header(*input), nullptr, options.executor);
+    return read_matrix_of(read_npy_header(*input), options, nullptr);
   }
 
   const std::vector<Tensor> tensors = read_safetensors_header(*input);
+  MatrixOptions wanted = options;
+  take_column_for_tensor(tensors, wanted);
   if (options.side_column.empty()) {
-    return read_array_matrix(input, pick_tensor(file, tensors, options.tensor, "--tensor"), nullptr,
-                             options.executor);
+    return read_matrix_of(pick_tensor(file, tensors, wanted.tensor, "--tensor"), wanted, nullptr);
   }
   ArrayHeader side = pick_tensor(file, tensors, options.side_column, "");
-  ArrayHeader matrix = pick_tensor(file, tensors, options.tensor, "--tensor", options.side_column);
+  ArrayHeader matrix = pick_tensor(file, tensors, wanted.tensor, "--tensor", options.side_column);
   input->make_seekable();
-  return read_array_matrix(input, std::move(matrix), read_array_column(input, std::move(side)),
-                           options.executor);
+  return read_matrix_of(std::move(matrix), wanted, read_array_column(input, std::move(side)));
 }
 
 std::unique_ptr<ColumnReader> open_column(const std::string& path, const ColumnOptions& options) {

@@ -70,6 +70,8 @@ class MatrixReader {
   /// The values of MatrixOptions::side_column, if that was given. It must be read in step: after
   /// each block, as many values as that has rows.
   virtual ColumnReader* side_column() = 0;
+  /// The line, from 1, of a row of the last block; 0 in a binary file.
+  [[nodiscard]] virtual Index line_of(Index /*row*/) const { return 0; }
   /// The share of the file that has been read, or a negative number if its size is unknown.
   [[nodiscard]] virtual double progress() const = 0;
 };
@@ -93,6 +95,13 @@ struct MatrixOptions {
   /// '\0' detects it. ' ' is any run of spaces and tabs.
   char delimiter = '\0';
   Index skip_lines = 0;
+  /// Whether the file is read for one list of numbers. A vector is then one column, and so is a
+  /// table in which one column stands out.
+  bool is_list = false;
+  /// For a list: the one column of a table to read. If no tensor is named, it may name that.
+  std::string list_column;
+  /// For a list: folded names under which that column is usually found.
+  std::vector<std::string> usual_names;
   /// Shares the reading among threads.
   Executor* executor = nullptr;
   Notify notify = [](const std::string&) {};

@@ -112,6 +112,18 @@ struct Line {
   [[nodiscard]] bool has_fractional_parts() const {
     return std::any_of(fields.begin(), fields.end(), has_fractional_part);
   }
+  [[nodiscard]] bool has_numbers_where(const Line& other) const {
+    for (Index column = 0; column < other.size(); ++column) {
+      const bool numeric =
+          other.kind(column) == Kind::integer || other.kind(column) == Kind::fraction;
+      if (numeric && kind(column) == Kind::text) return false;
+    }
+    return true;
+  }
+  [[nodiscard]] bool has_name(const std::string& folded) const {
+    return std::any_of(fields.begin(), fields.end(),
+                       [&](std::string_view field) { return fold(field_text(field)) == folded; });
+  }
   /// Without the empty fields at its end.
   [[nodiscard]] Index width() const {
     Index columns = size();
@@ -128,7 +140,9 @@ class Detector {
     while (sample.size() > 1 && sample.back().has_comment_mark()) {
       sample = sample.first(sample.size() - 1);
     }
-    layout_.delimiter = options.delimiter != '\0' ? options.delimiter : detect_delimiter(sample);
+    layout_.delimiter = options.delimiter != '\0'                  ? options.delimiter
+                        : options.is_list && is_one_column(sample) ? kNoDelimiter
+                                                                   : detect_delimiter(sample);
     for (Record record : sample) {
       Line& line = lines_.emplace_back();
       line.is_comment = record.has_comment_mark();
@@ -141,6 +155,7 @@ class Detector {
 
   TableLayout detect() && {
     find_header();
+    if (options_.is_list) note_doubtful_start();
     note_passed_numbers();
     lines_.erase(std::remove_if(lines_.begin() + layout_.first_row, lines_.end(),
                                 [](const Line& line) { return line.is_comment; }),
@@ -151,6 +166,35 @@ class Detector {
   }
 
  private:
+  /// Whether each line of a list is one number. "1,5" may be two, so that takes a sign: a line with
+  /// no comma among the numbers or just above them.
+  [[nodiscard]] bool is_one_column(std::span<const Record> sample) const {
+    const auto is_whole = [](const Record& record) { return is_number(trim(record.text)); };
+    const auto first = std::find_if(sample.begin(), sample.end(), is_whole);
+    const auto numbers = std::count_if(first, sample.end(), is_whole);
+    if (2 * numbers <= sample.end() - first) return false;
+
+    std::vector<double> before_comma;
+    for (const Record& record : std::span(first, sample.end())) {
+      const std::string_view text = trim(record.text);
+      const std::size_t comma = text.find(',');
+      if (!is_whole(record) || comma == std::string_view::npos || text.starts_with('"')) continue;
+      before_comma.push_back(parse_number(text.substr(0, comma), false).value_or(-1));
+    }
+    if (before_comma.empty() || options_.decimal_comma == Choice::yes) return true;
+    const std::string_view above = first == sample.begin() ? "" : std::prev(first)->text;
+    if (options_.decimal_comma == Choice::no || above.find(',') != std::string_view::npos) {
+      return false;
+    }
+    if (std::ssize(before_comma) < numbers) return true;
+    // Under a title, or R's header that is one name short, they may be an index and a number.
+    if (!above.empty() && (numbers == 1 || counts_up(before_comma))) {
+      fail(at_line(file_, first->line), quote(first->text),
+           " may be one number or two; give --decimal comma or --delimiter comma");
+    }
+    return !above.empty();
+  }
+
   [[nodiscard]] std::span<const Line> rows() const {
     return std::span(lines_).subspan(layout_.first_row);
   }
@@ -190,6 +234,11 @@ class Detector {
     const Line& last = lines_.back();
     if (line.is_comment) return false;
     if (line.numbers() + line.count(Kind::missing) > line.count(Kind::text)) return true;
+    // Beside a list, columns of text may be filled in one row and empty in the next.
+    if (options_.is_list && line.numbers() > 0 && line.size() == last.size() &&
+        line.has_numbers_where(last)) {
+      return true;
+    }
     return line.numbers() > 0 && line.width() == last.width() &&
            line.count(Kind::text) <= last.count(Kind::text);
   }
@@ -222,24 +271,72 @@ class Detector {
     return all_distinct(std::move(ids));
   }
 
-  /// The line that names the side column, or -1.
-  [[nodiscard]] Index line_with_side_name() const {
-    const std::string wanted = fold(to_utf8(trim(options_.side_column)));
-    if (wanted.empty() || is_number(wanted)) return -1;
+  /// The line that names a column, or -1.
+  [[nodiscard]] Index line_with_name(const std::string& name) const {
+    const std::string wanted = fold(to_utf8(trim(name)));
+    // A list's column may be called 2020, which is no position.
+    const bool is_position = !options_.is_list || parse_integer(wanted) <= lines_.back().size();
+    if (wanted.empty() || (is_number(wanted) && is_position)) return -1;
     for (Index i = 0; i < std::ssize(lines_); ++i) {
       const Line& line = lines_[i];
-      if (line.width() + 1 < lines_[std::min(i + 1, std::ssize(lines_) - 1)].width()) continue;
+      const Line& next = lines_[std::min(i + 1, std::ssize(lines_) - 1)];
+      if (line.width() + 1 < next.width()) continue;
       if (line.count(Kind::fraction) > 0 && looks_like_row(i)) continue;
-      for (const std::string_view field : line.fields) {
-        if (fold(field_text(field)) == wanted) return i;
-      }
+      const bool is_title = line.width() < next.width() && next.numbers() == 0;
+      if (line.has_name(wanted) && !(is_title && next.has_name(wanted))) return i;
+      if (is_number(wanted) && looks_like_row(i)) break;
     }
     return -1;
   }
 
+  /// The line that names a column which the options expect, or -1.
+  [[nodiscard]] Index named_header() const {
+    if (options_.header == Choice::no) return -1;
+    Index line = line_with_name(options_.list_column);
+    if (line < 0) line = line_with_name(options_.side_column);
+    for (const std::string& name : options_.usual_names) {
+      if (line >= 0) break;
+      line = line_with_name(name);
+      // Such a word may also label a row, or be a title.
+      if (line >= 0 && (looks_like_row(line) || line + 1 == std::ssize(lines_) ||
+                        lines_[line].width() < lines_[line + 1].width())) {
+        line = -1;
+      }
+    }
+    return line;
+  }
+
+  /// Whether a list's first line of numbers is the header that pandas gives to unnamed columns.
+  /// A list's own first numbers are often small and whole, so nothing less will do.
+  [[nodiscard]] bool is_pandas_header(Index index) const {
+    const Line& line = lines_[index];
+    if (index + 1 == std::ssize(lines_)) return false;
+    const bool has_index = line.kind(0) == Kind::empty && lines_[index + 1].kind(0) != Kind::empty;
+    if (line.numbers() == 1) return has_index && line.width() == 2 && unwrap(line.fields[1]) == "0";
+    if (!numbers_the_columns(line)) return false;
+    // "0,1" above "1,0.5" is an index and a number.
+    return has_index || (has_fractions_from(index + 1) && lines_[index + 1].fields[0] != "1");
+  }
+
+  /// In a list, a row that is passed over, or a header that is not, shifts every index.
+  void note_doubtful_start() const {
+    const auto passed = std::span(lines_).first(layout_.first_row);
+    const auto lines = std::count_if(passed.begin(), passed.end(),
+                                     [](const Line& line) { return !line.is_comment; });
+    const Line& first = rows()[0];
+    const std::string where = at_line(file_, first.number);
+    if (lines > (layout_.names.empty() ? 0 : 1) && named_header() < 0) {
+      options_.notify(where +
+                      ": taken for the first row, and the lines above for a title or header");
+    } else if (lines == 0 && options_.header == Choice::detect && first.width() == 1 &&
+               first.fields[0] == "0" && mostly_fractional_from(layout_.first_row + 1)) {
+      options_.notify(where + ": taken for a row; if it is pandas' header, give --header yes");
+    }
+  }
+
   void find_header() {
     const Index count = std::ssize(lines_);
-    const Index named = options_.header == Choice::no ? -1 : line_with_side_name();
+    const Index named = named_header();
     if (named >= 0) return take_header(named);
 
     Index first = 0;
@@ -255,6 +352,14 @@ class Detector {
     if (options_.header == Choice::no) return;
     if (first > 0 && fits_as_header(lines_[first - 1])) return take_header(first - 1);
     if (options_.header == Choice::yes) return take_header(first);
+    if (options_.is_list) {
+      if (!is_pandas_header(first)) return;
+      if (lines_[first].kind(0) != Kind::empty) {
+        options_.notify(at_line(file_, lines_[first].number) +
+                        ": taken for a header; if it is a row, give --header no");
+      }
+      return take_header(first);
+    }
 
     const Line& line = lines_[first];
     if (first + 1 == count || !lists_ids(line)) return;
@@ -386,6 +491,74 @@ class Detector {
         ", despite only whole numbers in the first rows; --skip-column leaves a column out"));
   }
 
+  /// The columns that could hold a list: those with numbers, less any index or id beside them.
+  [[nodiscard]] std::vector<Index> list_candidates(const std::vector<bool>& settled,
+                                                   Index unnamed) const {
+    constexpr Index kFewestToCount = 3;
+    std::vector<Index> likely;
+    std::vector<Index> numeric;
+    for (Index column = unnamed; column < std::ssize(settled); ++column) {
+      const Index numbers =
+          count_in_column(column, Kind::integer) + count_in_column(column, Kind::fraction);
+      if (settled[column] ? layout_.roles[column] != Role::number
+                          : numbers == 0 || count_in_column(column, Kind::text) > numbers) {
+        continue;
+      }
+      numeric.push_back(column);
+      const std::vector<double> whole = whole_numbers_in(column);
+      const bool is_id =
+          (!whole.empty() && !layout_.names.empty() &&
+           is_bookkeeping_name(layout_.names[column])) ||
+          (numeric.size() == 1 && std::ssize(whole) >= kFewestToCount && counts_up(whole));
+      if (settled[column] || !is_id) likely.push_back(column);
+    }
+    if (likely.size() == 1 && numeric.size() > 1) {
+      options_.notify(concat(file_, ": read ", describe_column(layout_, likely[0]),
+                             ", and took the other numbers for ids; --column picks another"));
+    }
+    return likely.empty() ? numeric : likely;
+  }
+
+  /// The columns of a list: one, unless there is doubt. None if its only row may be the list.
+  [[nodiscard]] std::vector<Index> list_columns(const std::string& where,
+                                                const std::vector<bool>& settled,
+                                                Index unnamed) const {
+    const Index columns = std::ssize(settled);
+    if (!options_.list_column.empty()) {
+      return {find_column(where, layout_.names, columns, options_.list_column)};
+    }
+    std::vector<Index> usual;
+    for (Index column = 0; column < std::ssize(layout_.names); ++column) {
+      const std::vector<std::string>& names = options_.usual_names;
+      if (!settled[column] &&
+          std::count(names.begin(), names.end(), fold(layout_.names[column])) > 0) {
+        usual.push_back(column);
+      }
+    }
+    if (!usual.empty() || rows().size() == 1) return usual;
+    return list_candidates(settled, unnamed);
+  }
+
+  /// Leaves out every column but these and the side column.
+  void keep_only(const std::string& where, const std::vector<Index>& columns) {
+    std::replace(layout_.roles.begin(), layout_.roles.end(), Role::number, Role::skipped);
+    for (const Index column : columns) {
+      if (layout_.roles[column] == Role::side) {
+        fail(where, describe_column(layout_, column),
+             " cannot hold both the numbers and their names");
+      }
+      layout_.roles[column] = Role::number;
+    }
+    // Rows may differ in their separators at the end.
+    for (Index column = std::ssize(layout_.roles) - 1;
+         layout_.roles[column] == Role::skipped &&
+         (layout_.names.empty() || layout_.names[column].empty()) &&
+         count_in_column(column, Kind::empty) == std::ssize(rows());
+         --column) {
+      layout_.roles[column] = Role::blank;
+    }
+  }
+
   void assign_roles() {
     const bool has_header = !layout_.names.empty();
     if (!has_header) layout_.model_line = rows()[0].number;
@@ -405,6 +578,10 @@ class Detector {
 
     const auto named = std::find_if(layout_.names.begin(), layout_.names.end(),
                                     [](const std::string& name) { return !name.empty(); });
+    if (options_.is_list) {
+      const std::vector<Index> list = list_columns(where, settled, named - layout_.names.begin());
+      if (!list.empty()) return keep_only(where, list);
+    }
     Surroundings around{.row_width = rows()[0].width(),
                         .unnamed = named - layout_.names.begin(),
                         .any_fractions = has_fractions_from(layout_.first_row),
@@ -426,7 +603,7 @@ class Detector {
       options_.notify(concat(file_, ": left out ", describe_column(layout_, column), ", which ",
                              reason, "; --keep-column overrides that"));
     }
-    note_whole_classes(whole_classes);
+    if (!options_.is_list) note_whole_classes(whole_classes);
     if (std::count(layout_.roles.begin(), layout_.roles.end(), Role::number) == 0) {
       fail(where, "has no column of numbers");
     }
@@ -459,6 +636,9 @@ class Detector {
       }
     }
     layout_.decimal_comma = commas > points;
+    if (layout_.decimal_comma && layout_.delimiter == kNoDelimiter && doubtful < commas) {
+      options_.notify(file_ + ": read as one column with decimal commas");
+    }
     // Semicolons are themselves the sign of a decimal comma.
     if (layout_.decimal_comma && doubtful == commas && layout_.delimiter != ';') {
       throw FileError(example +

@@ -24,11 +24,11 @@ struct SideColumn final : ColumnReader {
   }
 };
 
-std::string why_not_a_number(std::string_view field, bool decimal_comma) {
+std::string why_not_a_number(std::string_view field, bool decimal_comma, bool is_list) {
   const std::string text = field_text(field);
   if (text.empty() || is_missing(field)) {
-    return concat(text.empty() ? "is empty" : concat("is ", quote(text)),
-                  ", but needs a number; write nan for one unknown, or -inf to mask it");
+    return concat(text.empty() ? "is empty" : concat("is ", quote(text)), ", but needs a number",
+                  is_list ? "" : "; write nan for one unknown, or -inf to mask it");
   }
   if (parse_number(field, !decimal_comma)) {
     return concat("is ", quote(text), ", but the file is being read with a decimal ",
@@ -40,7 +40,7 @@ std::string why_not_a_number(std::string_view field, bool decimal_comma) {
   });
   return concat("is ", quote(text), ", which is not a number",
                 parse_integer(digits) ? "; save the file without thousands separators" : "",
-                "; if the column is not a class, give --skip-column");
+                is_list ? "" : "; if the column is not a class, give --skip-column");
 }
 
 /// Whether a field is in quotation marks from end to end, with those inside it doubled.
@@ -61,7 +61,8 @@ class TableReader final : public MatrixReader {
         records_(std::move(input), options.skip_lines,
                  kMiB * (executor_ == nullptr ? 1 : std::min(executor_->threads(), 64))),
         layout_(detect_layout(records_.name(), records_.sample(), options)),
-        has_side_(!options.side_column.empty()) {
+        has_side_(!options.side_column.empty()),
+        is_list_(options.is_list) {
     records_.start_at(layout_.first_row);
     info_.name = side_.file = records_.name();
     for (std::size_t column = 0; column < layout_.roles.size(); ++column) {
@@ -79,19 +80,20 @@ class TableReader final : public MatrixReader {
 
   [[nodiscard]] const MatrixInfo& info() const override { return info_; }
   [[nodiscard]] double progress() const override { return records_.progress(); }
+  [[nodiscard]] Index line_of(Index row) const override { return block_[row].line; }
   ColumnReader* side_column() override { return has_side_ ? &side_ : nullptr; }
 
   RowBlock read(Index most) override {
     constexpr Index kGrainNumbers = 4096;
-    const std::span<const Record> batch = read_rows(most);
-    const Index rows = std::ssize(batch);
+    block_ = read_rows(most);
+    const Index rows = std::ssize(block_);
     const Index cols = info_.cols;
     auto* values = static_cast<double*>(values_.reserve(rows * cols * Index{sizeof(double)}));
     side_.cells.resize(rows);
     side_.taken = 0;
     for_ranges(executor_, rows, detail::ceil_div(kGrainNumbers, cols), [&](Index begin, Index end) {
       for (Index row = begin; row < end; ++row) {
-        parse_row(batch[row], values + row * cols, side_.cells[row]);
+        parse_row(block_[row], values + row * cols, side_.cells[row]);
       }
     });
     return MatrixView<const double>(values, rows, cols);
@@ -179,7 +181,7 @@ class TableReader final : public MatrixReader {
     }
     check_width(record);
     fail(at_line(info_.name, record.line), describe_column(layout_, column), ' ',
-         why_not_a_number(field, layout_.decimal_comma));
+         why_not_a_number(field, layout_.decimal_comma, is_list_));
   }
 
   void check_width(const Record& record) const {
@@ -193,9 +195,11 @@ class TableReader final : public MatrixReader {
   RecordReader records_;
   TableLayout layout_;
   bool has_side_;
+  bool is_list_;
   /// The fields of a row, less the blank ones at its end.
   Index width_ = 0;
   std::vector<Record> uncommented_;
+  std::span<const Record> block_;
   MatrixInfo info_;
   SideColumn side_;
   Workspace values_;

@@ -10,6 +10,8 @@
 namespace ksubset::io {
 namespace {
 
+constexpr std::string_view kHex = "0123456789abcdef";
+
 unsigned byte_at(std::string_view text, std::size_t i) {
   return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U;
 }
@@ -86,7 +88,6 @@ bool has_extension(std::string_view path, std::string_view extension) {
 }
 
 std::string printable(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
   const std::string utf8 = to_utf8(text);
   std::string shown;
   for (std::size_t i = 0; i < utf8.size(); ++i) {
@@ -134,6 +135,24 @@ std::string shortest(double value) {
   if (std::isnan(value)) return "nan";
   std::array<char, 32> digits{};
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+}
+
+std::string json_number(double value) {
+  return std::isfinite(value) ? shortest(value) : concat('"', shortest(value), '"');
+}
+
+std::string json_string(std::string_view text) {
+  std::string spelled = "\"";
+  for (const char c : to_utf8(text)) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < 0x20) {
+      spelled += concat("\\u00", kHex[byte >> 4], kHex[byte & 15U]);
+    } else {
+      if (c == '"' || c == '\\') spelled += '\\';
+      spelled += c;
+    }
+  }
+  return spelled + '"';
 }
 
 }  // namespace ksubset::io

@@ -43,4 +43,10 @@ std::string csv_text_field(std::string_view text);
 /// The fewest digits that read back as `value`; or "nan", "inf", "-inf".
 std::string shortest(double value);
 
+/// As `shortest`, with a value that is not finite as a string.
+std::string json_number(double value);
+
+/// In quotation marks, and in UTF-8 whatever `text` was.
+std::string json_string(std::string_view text);
+
 }  // namespace ksubset::io

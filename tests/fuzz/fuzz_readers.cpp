@@ -41,6 +41,15 @@ io::MatrixOptions pick_options(std::size_t size) {
   return options;
 }
 
+/// As `ksubset sample` reads.
+io::MatrixOptions list_options(std::size_t size) {
+  io::MatrixOptions options = size % 2 == 0 ? io::MatrixOptions() : pick_options(size / 2);
+  options.is_list = true;
+  options.list_column = std::array{"", "", "1", "label", "2020"}[size % 5];
+  options.usual_names = {"labels"};
+  return options;
+}
+
 void exercise(std::string_view bytes) {
   static Scratch scratch;
   const std::string file = scratch.write("input", bytes);
@@ -55,6 +64,9 @@ void exercise(std::string_view bytes) {
     };
     compare(column(file), second_source(column));
   }
+  const io::MatrixOptions list = list_options(bytes.size());
+  compare(read_matrix(file, list, 2),
+          second_source([&](const std::string& path) { return read_matrix(path, list, 5); }));
   try {
     require(fashion_mnist::read_idx(file, {2}).size() % 2 == 0, "IDX items are whole");
   } catch (const std::runtime_error& error) {

@@ -1,0 +1,17 @@
+if(KSUBSET_BUILD_CLI)
+  target_sources(ksubset_io PRIVATE src/io/one_column.cpp)
+  target_sources(ksubset_cli PRIVATE
+    src/cli/sample_command.cpp src/cli/sample_report.cpp src/cli/sample_weights.cpp)
+endif()
+
+if(KSUBSET_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+  add_executable(ksubset_estimate_tests tests/sampling/estimate_test.cpp)
+  target_link_libraries(ksubset_estimate_tests PRIVATE ksubset::ksubset GTest::gtest_main)
+  target_compile_options(ksubset_estimate_tests PRIVATE -O0)
+  ksubset_program_options(ksubset_estimate_tests)
+  add_test(NAME sampling.estimate COMMAND ksubset_estimate_tests --gtest_brief=1)
+  if(KSUBSET_BUILD_CLI)
+    target_sources(ksubset_cli_tests PRIVATE tests/cli/sample_command_test.cpp)
+  endif()
+endif()

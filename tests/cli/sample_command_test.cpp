@@ -1,0 +1,229 @@
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "io/text.hpp"
+#include "process.hpp"
+
+namespace ksubset::test {
+namespace {
+
+class SampleCommand : public testing::Test {
+ protected:
+  using Json = nlohmann::json;
+  using Numbers = std::vector<double>;
+
+  Outcome run(const std::string& arguments, const std::string& before = "") {
+    return Process(scratch.path(), io::concat(before, "\"$K\" sample ", arguments)).finish();
+  }
+
+  Json json(const std::string& arguments, const std::string& before = "") {
+    const Outcome outcome = run("--json " + arguments, before);
+    EXPECT_EQ(outcome.status, 0) << arguments << ": " << outcome.err;
+    return outcome.status == 0 ? Json::parse(outcome.out) : Json::object();
+  }
+
+  /// Many draws with replacement show every item's share of the weight.
+  void expect_weights(const std::string& file, const std::string& options, const Numbers& weights) {
+    SCOPED_TRACE(io::printable(file) + ' ' + options);
+    scratch.write("w", file);
+    Json drawn = json("w -k 300 --design multinomial --seed 1 " + options);
+    ASSERT_EQ(drawn["items"], weights.size());
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (std::size_t i = 0; i < drawn["index"].size(); ++i) {
+      ASSERT_NEAR(drawn["probability"][i], weights[drawn["index"][i]] / total, 1e-12);
+    }
+  }
+
+  void expect_told(const std::string& file, const std::string& arguments, int status,
+                   const std::string& part) {
+    scratch.write("w", file);
+    const Outcome outcome = run("w " + arguments);
+    EXPECT_EQ(outcome.status, status) << arguments << ": " << outcome.err;
+    EXPECT_NE(outcome.err.find(part), std::string::npos) << part << " is not in: " << outcome.err;
+    EXPECT_EQ(outcome.out.empty(), status != 0);
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(SampleCommand, EveryExactDesignCapsALargeWeight) {
+  scratch.write("w.txt", "100\n1\n1\n");
+  for (const char* design :
+       {"systematic", "pivotal", "conditional_poisson", "conditional-poisson"}) {
+    Json drawn = json(io::concat("w.txt -k 2 --seed 7 --design ", design));
+    EXPECT_EQ(drawn["index"][0], 0);
+    EXPECT_EQ(drawn["probability"], Json({1, 0.5}));
+    EXPECT_EQ(drawn["scale"], Json({1, 2}));
+    EXPECT_EQ(drawn["seed"], 7);
+  }
+}
+
+TEST_F(SampleCommand, TheReportedSeedRepeatsTheSample) {
+  const std::string source = "seq 1000 | ";
+  Json first = json("- -k 20", source);
+  const std::uint64_t seed = first["seed"];
+  EXPECT_LT(seed, std::uint64_t{1} << 53);
+  EXPECT_EQ(json(io::concat("- -k 20 --threads 1 --seed ", seed), source), first);
+  EXPECT_NE(json("- -k 20", source)["seed"], first["seed"]);
+  EXPECT_EQ(json("- -k 1 --seed 18446744073709551615", source)["seed"], UINT64_MAX);
+
+  const Outcome table = run("- -k 20", source);
+  const std::size_t start = table.err.find("--seed ");
+  ASSERT_NE(start, std::string::npos);
+  const std::string option = table.err.substr(start, table.err.find(" draws") - start);
+  EXPECT_EQ(run("- -k 20 " + option, source).out, table.out);
+}
+
+TEST_F(SampleCommand, SizesAndOptions) {
+  EXPECT_EQ(json("- --ratio 0.29", "seq 100 | ")["index"].size(), 29U);
+  EXPECT_EQ(json("- --ratio 0 --min-k 3", "seq 100 | ")["k"], 3);
+  scratch.write("w", "5 0 3 1 1");
+  EXPECT_EQ(json("w --share 0.8 --design topk")["index"], Json({0, 2}));
+  EXPECT_EQ(json("w --share 1 -k 3")["k"], 3);
+  EXPECT_EQ(json("w -k 5 --epsilon 0.1")["index"], Json({0, 1, 2, 3, 4}));
+  EXPECT_EQ(json("w -k 2 --no-scale")["scale"], Json({1, 1}));
+  EXPECT_EQ(json("w -k 9 --design multinomial")["index"].size(), 9U);
+  EXPECT_EQ(json("w -k 0")["index"], Json::array());
+  Json poisson = json("w -k 2 --design poisson --seed 3");
+  for (const Index index : poisson["index"]) EXPECT_GE(index, 0);
+}
+
+TEST_F(SampleCommand, ReadsARowAColumnOrANamedColumn) {
+  for (const char* file : {
+           "2\n0.5\n7\n",
+           "2,0.5,7",
+           "2 0.5 7\r\n",
+           "a;b;c\n2;0,5;7\n",
+           "weights,2,0.5,7\n",
+           "size\n2\n0,5\n7\n",
+           "2\n0,5\n7\n",
+           "my weights\n\"2\"\n\"0.5\"\n\"7\"\n",
+           "# w\n2.0e+00\n5.0e-01\n7.0e+00\n",
+           ",0\n0,2\n1,0.5\n2,7\n",
+           ",0,1,2\n0,2,0.5,7\n",
+           "0,1,2\n2,0.5,7\n",
+           "1,2\n2,0.5\n3,7\n",
+           "\"x\"\n\"1\" 2\n\"2\" 0.5\n\"3\" 7\n",
+           "Bern,2\nChur,0.5\nZug,7\n",
+           "town_id,size\n351,2\n3901,0.5\n1711,7\n",
+           "town,note,size\nBern,capital,2\nChur,,0.5\nZug,,7\n",
+           "Weights\n\narea,Weight,\n1.5,2,\n2.5,0.5,\n,7\n",
+       }) {
+    expect_weights(file, "", {2, 0.5, 7});
+  }
+  expect_weights("0,1\n1,0.5\n2,7\n", "", {1, 0.5, 7});
+  expect_weights("2,5\n7,25\n", "--decimal comma", {2.5, 7.25});
+  expect_weights("size\n2,5\n7,25\n", "", {2.5, 7.25});
+  expect_weights("0\n2.5\n7.5\n", "--header yes", {2.5, 7.5});
+  expect_weights("id,weight\n7,3\n", "", {3});
+
+  const std::string table = "town,area,2020,id\nBern,NA,2,5\n\"Chur, GR\",,6,9\n";
+  expect_weights(table, "--column 2020", {2, 6});
+  expect_weights(table, "--column ID", {5, 9});
+  expect_weights("Size\ntown,size\nBern,2\nChur,6\n", "--column size", {2, 6});
+  expect_weights("4,9,1\n5,3,2\n", "--column 2", {9, 3});
+  expect_weights("4,9,1\n5,3,2\n", "--row 2", {5, 3, 2});
+}
+
+TEST_F(SampleCommand, ReadsArrays) {
+  const std::string data = bytes_of<float>({1, 2, 3, 4, 5, 6});
+  for (const char* shape : {"(6,)", "(1,6)", "(6,1)", "(1,6,1)"}) {
+    expect_weights(npy("<f4", shape, data), "", {1, 2, 3, 4, 5, 6});
+  }
+  expect_weights(npy("<i8", "(2,)", bytes_of<Index>({3, 1})), "", {3, 1});
+  expect_weights(npy("<f4", "(2,3)", data), "--row 2", {4, 5, 6});
+  expect_weights(npy("<f4", "(2,3)", data), "--column 3", {3, 6});
+  expect_weights(npy("<f4", "(2,3)", data, true), "--column 3", {5, 6});
+  expect_told(npy("<f4", "(2,3)", data), "-k 1", 1, "pick the weights with --row or --column");
+  expect_told(npy("<f4", "(2,3)", data), "-k 1 --row 3", 1, "has 2 rows, so no row 3");
+  expect_told(npy("<f4", "(7,)", data), "-k 1", 1, "truncated");
+  expect_told(npy("<f4", "(0,)"), "-k 0", 1, "holds no weights");
+
+  const std::string header = R"({"ids":{"dtype":"F32","shape":[3],"data_offsets":[0,12]},)"
+                             R"("weights":{"dtype":"F32","shape":[3],"data_offsets":[12,24]}})";
+  const std::string tensors = bytes_of<Index>({std::ssize(header)}) + header + data;
+  expect_weights(tensors, "", {4, 5, 6});
+  expect_weights(tensors, "--column ids", {1, 2, 3});
+  expect_weights(tensors, "--tensor ids", {1, 2, 3});
+  EXPECT_EQ(json("w -k 1 --design topk --name-column ids")["name"], Json({"3"}));
+}
+
+TEST_F(SampleCommand, AVectorMayBeLongerThanAnyRow) {
+  constexpr Index kItems = (Index{1} << 24) + 1;
+  scratch.write("w.npy", npy("|u1", io::concat('(', kItems, ",)"), std::string(kItems, '\1')));
+  Json drawn = json("w.npy -k 2");
+  EXPECT_EQ(drawn["items"], kItems);
+  EXPECT_LT(drawn["index"][0], drawn["index"][1]);
+  EXPECT_DOUBLE_EQ(drawn["scale"][1], kItems / 2.0);
+}
+
+TEST_F(SampleCommand, NamesStayText) {
+  scratch.write("w.csv", "name,weight\n=1+1,2\n\"a \"\"b\"\", \\\nc\",2\nZ\xfcrich,2\nnever,0\n");
+  const std::string arguments = "w.csv -k 3 --name-column name --seed 0";
+  EXPECT_EQ(json(arguments)["name"], Json({"=1+1", "a \"b\", \\\nc", "Z\u00fcrich"}));
+  EXPECT_EQ(run(arguments).out,
+            "index,probability,scale,name\n0,1,1,'=1+1\n1,1,1,\"a \"\"b\"\", \\\nc\"\n"
+            "2,1,1,Z\u00fcrich\n");
+  scratch.write("row.csv", "cat,dog\n1,2\n");
+  EXPECT_EQ(json("row.csv -k 1 --design topk")["name"], Json({"dog"}));
+}
+
+TEST_F(SampleCommand, AnOutputIsWholeOrUntouched) {
+  scratch.write("w.csv", "1\n3\n");
+  EXPECT_EQ(run("w.csv -k 2 -o out.tsv").out, "");
+  const std::string written = "index\tprobability\tscale\n0\t1\t1\n1\t1\t1\n";
+  EXPECT_EQ(read_file(scratch.path("out.tsv")), written);
+  EXPECT_EQ(run("w.csv -k 3 -o out.tsv").status, 1);
+  EXPECT_EQ(read_file(scratch.path("out.tsv")), written);
+  EXPECT_EQ(run("w.csv -k 2 -o ./w.csv").status, 2);
+  EXPECT_EQ(run("w.csv -k 2 >/dev/full").status, 1);
+  EXPECT_EQ(list_folder(scratch.path()), (std::vector<std::string>{"out.tsv", "w.csv"}));
+  run("w.csv -k 2 --output out.json");
+  EXPECT_EQ(Json::parse(read_file(scratch.path("out.json")))["index"], Json({0, 1}));
+}
+
+TEST_F(SampleCommand, DoubtfulReadingsAreNoted) {
+  expect_told("0\n0.5\n0.25\n", "-k 1", 0, "w:1: taken for a row; if it is pandas' header");
+  expect_told("size\n4\n5\n\"\"\n7\n", "-k 1", 0, "w:5: from here on, indices count rows");
+  expect_told("a,2\nb,5\nc,7\nTotal,14\n", "-k 1", 0, "w:4: taken for an item");
+  expect_told("town,size\nBern,\nChur,5\nZug,7\n", "-k 1", 0, "w:3: taken for the first row");
+}
+
+TEST_F(SampleCommand, BadFilesAreExplained) {
+  expect_told("1,10,3,0", "-k 4", 1, "only 3 of its 4 weights are positive");
+  expect_told("1,10,3", "-k 4", 1, "holds only 3 weights");
+  expect_told("w\n1\n-0.5\n", "-k 1", 1, "w:3: weights[1] is -0.5, but");
+  expect_told("1 nan", "-k 1", 1, "weights[1] is nan");
+  expect_told("1 inf", "-k 1", 1, "weights[1] is inf");
+  expect_told("town,weight\nBern,\nZug,7\n", "-k 1", 1, "w:2: column 2 (\"weight\") is empty");
+  expect_told("1\n2\nx\n4\n", "-k 1", 1, "w:3: column 1 is \"x\", which is not a number");
+  expect_told("a,b\n1.5,2\n3,4\n", "-k 1", 1, "--column: \"a\", \"b\"");
+  expect_told("a,b\n1.5,2\n3,4\n", "-k 1 --column c", 1, "has no column \"c\"");
+  expect_told("4,5\n2,25\n", "-k 1", 1, "--decimal comma");
+  expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be one number or two");
+  expect_told("size\n1,234\n567\n", "-k 1", 1, "thousands separator");
+  expect_told("a,b\n1,2\n3,4\n", "-k 1 --column a --name-column a", 1, "cannot hold both");
+  expect_told("", "-k 1", 1, "is empty");
+}
+
+TEST_F(SampleCommand, BadArgumentsAreExplained) {
+  for (const auto& [arguments, part] : std::vector<std::pair<std::string, std::string>>{
+           {"", "-k, --ratio or --share"},
+           {"-k -1", "-k is \"-1\""},
+           {"-k 1 --ratio 0.5", "--ratio goes with neither"},
+           {"--ratio 50", "a number from 0 to 1"},
+           {"-k 1 --min-k 1", "--min-k needs"},
+           {"-k 1 --design best", "one of topk, first"},
+           {"-k 1 --seed -1", "from 0 to 2^64 - 1"},
+           {"-k 1 --epsilon nan", "--epsilon is nan"},
+           {"-k 1 --row 1 --column 1", "excludes"},
+           {"-k 1 -o out.npy", "writes CSV, TSV or JSON"},
+       }) {
+    expect_told("1 2 3", arguments, 2, part);
+  }
+}
+
+}  // namespace
+}  // namespace ksubset::test
