@@ -1,7 +1,266 @@
+#include <string_view>
+
+#include "ksubset/sampling/estimate.hpp"
+#include "ksubset/sampling/joint.hpp"
+#include "ksubset/sampling/sample.hpp"
 #include "module.hpp"
+#include "place.hpp"
+
+#if KSUBSET_PYTHON_CUDA
+#include "ksubset/cuda/sample.hpp"
+#endif
+
+// Rows run along the last axis. On a GPU nothing reads a status word, which would synchronise: a
+// bad row shows as NaN.
 
 namespace ksubset::python {
+namespace {
 
-void bind_sampling(nanobind::module_& /*module*/) {}
+constexpr int kLastAxis = -1;
+
+SampleOptions sample_options(const char* design, Index k, double epsilon, bool scaled,
+                             bool lenient) {
+  return {k, design_named(design), epsilon, scaled, lenient};
+}
+
+SampleOutputs sample_outputs(const Arguments& arguments, const OutArray& index,
+                             const OutArray& probability, const OutArray& scale) {
+  const AnyOutput chances = arguments.matrix("probability", probability);
+  const auto indices = arguments.vector<Index>("index", index);
+  if (indices.size != chances.rows * chances.cols || (indices.size > 1 && indices.stride != 1)) {
+    detail::fail(arguments.function(), "index must be contiguous, and shaped like probability");
+  }
+  return {MatrixView(indices.data, chances.rows, chances.cols), chances,
+          arguments.matrix("scale", scale)};
+}
+
+/// The seed and the stream, where the call runs.
+class StateWords {
+ public:
+  StateWords(const Arguments& arguments, const InArray& state)
+      : words_(arguments.vector<const Index>("state", state)) {
+    if (words_.size != 2 || words_.stride != 1) {
+      detail::fail(arguments.function(), "state must be two neighbouring words");
+    }
+  }
+
+  [[nodiscard]] RandomState on(const Execution& /*execution*/) const {
+    return {static_cast<std::uint64_t>(words_[0]), static_cast<std::uint64_t>(words_[1])};
+  }
+#if KSUBSET_PYTHON_CUDA
+  [[nodiscard]] gpu::Random on(const gpu::Execution& /*execution*/) const {
+    return {RandomState{}, reinterpret_cast<const RandomState*>(words_.data)};
+  }
+#endif
+
+ private:
+  VectorView<const Index> words_;
+};
+
+/// `run_at` with the samplers' workspace.
+template <class Body>
+void run_sampler(const Place& place, const Arguments& arguments,
+                 [[maybe_unused]] const SampleOptions& options, Body body) {
+  const auto bytes = [&]() -> std::size_t {
+#if KSUBSET_PYTHON_CUDA
+    return gpu::sample_workspace_bytes(arguments.rows(), arguments.cols(), options);
+#else
+    return 0;
+#endif
+  };
+  run_at(place, arguments, bytes, body);
+}
+
+/// Calls `body(execution)` without the GIL, for what has no GPU kernel.
+template <class Body>
+void run_on_host(const Place& place, const Arguments& arguments, Body body) {
+  if (arguments.on_gpu()) {
+    detail::fail(arguments.function(), arguments.lead_name(), " must be on the CPU");
+  }
+  const nb::gil_scoped_release unlocked;
+  CpuScope scope(place);
+  body(scope.execution());
+}
+
+/// Returns the largest size, or on a GPU the width.
+Index draw_by_weight(const Place& place, const InArray& w, const InArray& counts,
+                     const InArray& state, const OutArray& index, const OutArray& probability,
+                     const OutArray& scale, SampleOptions options) {
+  const Arguments arguments("sample", "w", w, kLastAxis);
+  const InputRows weights = arguments.matrix("w", w);
+  options.counts = arguments.vector<const Index>("counts", counts);
+  const StateWords words(arguments, state);
+  const SampleOutputs outputs = sample_outputs(arguments, index, probability, scale);
+  Index largest = outputs.index.cols;
+  run_sampler(place, arguments, options, [&](const auto& execution) {
+    if constexpr (kOnCpu<decltype(execution)>) {
+      largest = sample(weights, options, words.on(execution), outputs, execution);
+    } else {
+      sample(weights, options, words.on(execution), outputs, nullptr, execution);
+    }
+  });
+  return largest;
+}
+
+void draw_by_logit(const Place& place, const InArray& x, const InArray& state,
+                   const OutArray& index, const OutArray& probability, const OutArray& scale,
+                   Index k) {
+  const Arguments arguments("sample_logits", "x", x, kLastAxis);
+  const InputRows logits = arguments.matrix("x", x);
+  const StateWords words(arguments, state);
+  const SampleOutputs outputs = sample_outputs(arguments, index, probability, scale);
+  run_sampler(place, arguments, {k, Design::conditional_poisson}, [&](const auto& execution) {
+    if constexpr (kOnCpu<decltype(execution)>) {
+      sample_logits(logits, k, words.on(execution), outputs, execution);
+    } else {
+      sample_logits(logits, k, words.on(execution), outputs, nullptr, execution);
+    }
+  });
+}
+
+void write_inclusion(const Place& place, const InArray& w, const OutArray& out,
+                     const SampleOptions& options) {
+  const Arguments arguments("inclusion_probabilities", "w", w, kLastAxis);
+  const InputRows weights = arguments.matrix("w", w);
+  const OutputRows chances = arguments.matrix("out", out);
+  run_sampler(place, arguments, options, [&](const auto& execution) {
+    if constexpr (kOnCpu<decltype(execution)>) {
+      inclusion_probabilities(weights, options, chances, execution);
+    } else {
+      inclusion_probabilities(weights, options, chances, nullptr, execution);
+    }
+  });
+}
+
+void write_adaptive_counts(const Place& place, const InArray& w, const OutArray& out, double share,
+                           Index min_k, bool lenient) {
+  const Arguments arguments("adaptive_count", "w", w, kLastAxis);
+  const InputRows weights = arguments.matrix("w", w);
+  const auto counts = arguments.vector<Index>("out", out);
+  const AdaptiveOptions options{.share = share, .min_k = min_k, .lenient = lenient};
+  run_sampler(place, arguments, {arguments.cols(), Design::topk}, [&](const auto& execution) {
+    if constexpr (kOnCpu<decltype(execution)>) {
+      static_cast<void>(adaptive_count(weights, options, counts, execution));
+    } else {
+      adaptive_count(weights, options, counts, nullptr, execution);
+    }
+  });
+}
+
+void write_joint(const Place& place, const InArray& w, const InArray& items, const OutArray& out,
+                 const SampleOptions& options) {
+  const Arguments arguments("joint_probabilities", "w", w, kLastAxis);
+  const InputRows weights = arguments.matrix("w", w);
+  const auto among = arguments.vector<const Index>("items", items);
+  const OutputRows chances = arguments.matrix("out", out);
+  run_on_host(place, arguments, [&](const Execution& execution) {
+    joint_probabilities(weights, options, chances, among, execution);
+  });
+}
+
+Sampler* prepare_sampler(const Place& place, const InArray& w, const SampleOptions& options) {
+  const Arguments arguments("Sampler", "w", w, kLastAxis);
+  const InputRows weights = arguments.matrix("w", w);
+  Sampler* sampler = nullptr;
+  run_on_host(place, arguments, [&](const Execution& execution) {
+    sampler = new Sampler(weights, options, execution);
+  });
+  return sampler;
+}
+
+Index draw_prepared(const Place& place, const Sampler& sampler, const InArray& state,
+                    const OutArray& index, const OutArray& probability, const OutArray& scale) {
+  const InArray lead(probability);
+  const Arguments arguments("Sampler.draw", "probability", lead, kLastAxis);
+  const StateWords words(arguments, state);
+  const SampleOutputs outputs = sample_outputs(arguments, index, probability, scale);
+  Index largest = 0;
+  run_on_host(place, arguments, [&](const Execution& execution) {
+    largest = sampler.draw(words.on(execution), outputs, execution);
+  });
+  return largest;
+}
+
+VarianceMethod variance_method_named(const char* function, std::string_view text) {
+  using enum VarianceMethod;
+  for (const auto method :
+       {sen_yates_grundy, poisson, successive, uniform, hansen_hurwitz, deville}) {
+    if (text == name(method)) return method;
+  }
+  detail::fail(function, "there is no variance method '", text, "'");
+}
+
+/// `joint` has a square for each row. `out` has the columns total and variance.
+void write_estimates(const Place& place, const InArray& values, const InArray& probability,
+                     const InArray& joint, const OutArray& out, const char* function,
+                     const char* method) {
+  const Arguments arguments(function, "values", values, kLastAxis);
+  const VarianceMethod chosen = variance_method_named(function, method);
+  const AnyInput observed = arguments.matrix("values", values);
+  const AnyInput chances = arguments.matrix("probability", probability);
+  const AnyInput squares = arguments.matrix("joint", joint);
+  const AnyOutput estimates = arguments.matrix("out", out);
+  const Index k = observed.cols;
+  detail::check_shape(function, "probability", chances, observed.rows, k);
+  detail::check_shape(function, "out", estimates, observed.rows, 2);
+  if (squares.given()) detail::check_shape(function, "joint", squares, observed.rows * k, k);
+  run_on_host(place, arguments, [&](const Execution& /*execution*/) {
+    for (Index row = 0; row < observed.rows; ++row) {
+      AnyInput square = squares;
+      if (squares.rows > 0) {
+        square.data = squares.address(squares.row_offset(row * k));
+        square.rows = k;
+      }
+      const Estimate estimate =
+          detail::ObservedSample(function, observed, chances, row).estimate(chosen, square);
+      estimates.set(row, 0, estimate.total);
+      estimates.set(row, 1, estimate.variance);
+    }
+  });
+}
+
+}  // namespace
+
+void bind_sampling(nb::module_& module) {
+  nb::dict designs;
+  for (const Design design : kDesigns) {
+    designs[name(design)] = nb::make_tuple(with_replacement(design), is_unbiased(design));
+  }
+  module.attr("designs") = designs;
+
+  const nb::class_<SampleOptions> options_class(module, "Options");
+  const nb::class_<Sampler> sampler_class(module, "Prepared");
+  const nb::arg place("place");
+  const nb::arg n("n");
+  const nb::arg k("k");
+  const nb::arg options("options");
+  const auto w = array_arg("w");
+  const auto out = array_arg("out");
+  const auto state = array_arg("state");
+  const auto index = array_arg("index");
+  const auto probability = array_arg("probability");
+  const auto scale = array_arg("scale");
+  module.def("options", sample_options, nb::arg("design"), k, nb::arg("epsilon"), nb::arg("scaled"),
+             nb::arg("lenient"));
+  module.def(
+      "width",
+      [](const char* design, Index items, Index count) {
+        return sample_width(design_named(design), items, count);
+      },
+      nb::arg("design"), n, k);
+  module.def("count_from_ratio", count_from_ratio, n, nb::arg("ratio"), nb::arg("min_k"));
+  module.def("adaptive_count", write_adaptive_counts, place, w, out, nb::arg("share"),
+             nb::arg("min_k"), nb::arg("lenient"));
+  module.def("inclusion_probabilities", write_inclusion, place, w, out, options);
+  module.def("joint_probabilities", write_joint, place, w, array_arg("items").none(), out, options);
+  module.def("sample", draw_by_weight, place, w, array_arg("counts").none(), state, index,
+             probability, scale, options);
+  module.def("sample_logits", draw_by_logit, place, array_arg("x"), state, index, probability,
+             scale, k);
+  module.def("prepare", prepare_sampler, place, w, options, nb::rv_policy::take_ownership);
+  module.def("draw", draw_prepared, place, nb::arg("prepared"), state, index, probability, scale);
+  module.def("estimate", write_estimates, place, array_arg("values"), probability,
+             array_arg("joint").none(), out, nb::arg("function"), nb::arg("method"));
+}
 
 }  // namespace ksubset::python

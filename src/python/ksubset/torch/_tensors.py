@@ -69,7 +69,7 @@ def column(x: Tensor | None) -> object:
     return to_dlpack(x if x.ndim <= 1 else x.reshape(-1))
 
 
-def launch(kernel: Callable[..., None], lead: Tensor, *args: Any) -> None:
+def launch(kernel: Callable[..., object], lead: Tensor, *args: Any) -> None:
     """Calls `kernel` on torch's threads, or on the current stream of the device of `lead`."""
     index = lead.get_device()
     if index < 0:

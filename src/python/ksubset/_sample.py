@@ -1,0 +1,193 @@
+"""Drawing k of n from NumPy arrays."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from ksubset import _arrays, _checks, _native, _sample_checks, _seeds
+from ksubset._arrays import FloatArray
+from ksubset._sample_arrays import IndexArray, chance_dtype, indices, last_axis_rows
+from ksubset._seeds import Seed
+
+
+class Sample(NamedTuple):
+    """The drawn items. `(scale * y[index]).sum()` estimates `y.sum()`.
+
+    A row that is shorter than the longest ends in index -1, probability 0 and scale 0.
+    """
+
+    index: IndexArray  # type: ignore[assignment]
+    """Ascending, repeats included."""
+    probability: FloatArray
+    """The chance of being in the sample; with replacement, of being one draw's item."""
+    scale: FloatArray
+    """1 / probability; with replacement, 1 / (k * probability)."""
+
+
+def sample(
+    w: npt.ArrayLike,
+    k: int | None = None,
+    *,
+    design: str = "systematic",
+    seed: Seed = None,
+    ratio: float | None = None,
+    share: float | None = None,
+    min_k: int = 1,
+    counts: npt.ArrayLike | None = None,
+    epsilon: float = 0.0,
+    scaled: bool = True,
+    lenient: bool = False,
+    axis: int = -1,
+    threads: int = 1,
+) -> Sample:
+    """Draws from each row of weights along `axis`, with known probabilities.
+
+    Args:
+        k: How many items. With `share` or `counts` it is the most, and may be left out.
+        design: systematic, pivotal, conditional_poisson, poisson, successive, multinomial,
+            uniform, uniform_replace, topk or first.
+        seed: An integer gives the same sample each time, at any count of `threads`. A
+            `numpy.random.Generator` is advanced. None takes a seed from the system.
+        ratio: In place of k, this fraction of the items, rounded down but at least `min_k`.
+        share: In place of k, as many items as it takes of a row's largest weights to hold this
+            share of its total, but at least `min_k`.
+        counts: In place of k, a count for each row.
+        epsilon: The share of the chances that is spread evenly, so that zeros can be drawn.
+        scaled: If False, every drawn item has scale 1.
+        lenient: If True, no weights are an error: a row of zeros is uniform, zeros fill a row with
+            too few positive weights, and a negative or non-finite weight makes its row's
+            probabilities NaN.
+    """
+    function = "sample"
+    rows, axis = last_axis_rows(function, "w", w, axis)
+    n = rows.shape[-1]
+    design = _sample_checks.design(function, design)
+    size = _sample_checks.size(function, design, n, k, ratio, share, min_k, counts)
+    epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
+    place = _arrays.place(function, threads)
+    k, each = _counts(function, place, rows, design, size, counts, bool(lenient))
+    options = _native.sampling.options(design, k, epsilon, bool(scaled), bool(lenient))
+    state = _state(function, seed)
+    return _draw(
+        (*rows.shape[:-1], _native.sampling.width(design, n, k)),
+        chance_dtype(rows),
+        axis,
+        lambda index, probability, scale: _native.sampling.sample(
+            place, rows, each, state, index, probability, scale, options
+        ),
+    )
+
+
+def sample_logits(
+    x: npt.ArrayLike, k: int, *, seed: Seed = None, axis: int = -1, threads: int = 1
+) -> Sample:
+    """Draws a subset of k from each row, with chance in proportion to the product of its exp(x).
+
+    `probability` is `marginals(x, k)` at the drawn items. -inf masks an item.
+    """
+    function = "sample_logits"
+    rows, axis = last_axis_rows(function, "x", x, axis)
+    k = _checks.degree(function, k, rows.shape[-1])
+    place = _arrays.place(function, threads)
+    state = _state(function, seed)
+
+    def kernel(index: IndexArray, probability: FloatArray, scale: FloatArray) -> int:
+        _native.sampling.sample_logits(place, rows, state, index, probability, scale, k)
+        return k
+
+    return _draw((*rows.shape[:-1], k), chance_dtype(rows), axis, kernel)
+
+
+class Sampler:
+    """`sample` for one vector of weights, with the set-up done once.
+
+    That saves most for conditional_poisson, whose set-up is a fit. Later changes to `w` have no
+    effect. Several threads may draw at once.
+    """
+
+    def __init__(
+        self,
+        w: npt.ArrayLike,
+        k: int | None = None,
+        *,
+        design: str = "systematic",
+        ratio: float | None = None,
+        share: float | None = None,
+        min_k: int = 1,
+        epsilon: float = 0.0,
+        scaled: bool = True,
+        lenient: bool = False,
+        threads: int = 1,
+    ) -> None:
+        function = "Sampler"
+        row = _arrays.floats(function, "w", w)
+        n = _sample_checks.one_row(function, "w", row.shape)
+        design = _sample_checks.design(function, design)
+        size = _sample_checks.size(function, design, n, k, ratio, share, min_k, None)
+        epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
+        self._place = _arrays.place(function, threads)
+        k, _ = _counts(function, self._place, row, design, size, None, bool(lenient))
+        options = _native.sampling.options(design, k, epsilon, bool(scaled), bool(lenient))
+        self._prepared = _native.sampling.prepare(self._place, row, options)
+        self._width = _native.sampling.width(design, n, k)
+        self._dtype = chance_dtype(row)
+
+    def draw(self, samples: int | None = None, *, seed: Seed = None) -> Sample:
+        """One sample, or a row for each of `samples` independent ones."""
+        function = "Sampler.draw"
+        rows = () if samples is None else (_sample_checks.count(function, "samples", samples),)
+        state = _state(function, seed)
+        return _draw(
+            (*rows, self._width),
+            self._dtype,
+            -1,
+            lambda *outputs: _native.sampling.draw(self._place, self._prepared, state, *outputs),
+        )
+
+
+def _state(function: str, seed: Seed) -> IndexArray:
+    return np.array([_seeds.resolve(function, seed), 0], np.uint64).view(np.int64)
+
+
+def _counts(
+    function: str,
+    place: _native.Place,
+    rows: FloatArray,
+    design: str,
+    size: _sample_checks.Size,
+    counts: npt.ArrayLike | None,
+    lenient: bool,
+) -> tuple[int, IndexArray | None]:
+    """The largest count, and each row's if they may differ."""
+    n = rows.shape[-1]
+    if size.ratio is not None:
+        return _native.sampling.count_from_ratio(n, size.ratio, size.min_k), None
+    if size.share is not None:
+        each = np.empty(rows.shape[:-1], np.int64)
+        _native.sampling.adaptive_count(place, rows, each, size.share, size.min_k, lenient)
+    elif counts is not None:
+        each = indices(function, "counts", counts)
+        _sample_checks.one_count_a_row(function, each.shape, rows.shape[:-1])
+    else:
+        assert size.k is not None
+        return size.k, None
+    each = each.reshape(-1) if size.k is None else np.minimum(each.reshape(-1), size.k)
+    return _sample_checks.draws(function, int(each.max(initial=0)), design, n), each
+
+
+def _draw(
+    shape: tuple[int, ...],
+    dtype: np.dtype[np.floating[Any]],
+    axis: int,
+    kernel: Callable[[IndexArray, FloatArray, FloatArray], int],
+) -> Sample:
+    """What `kernel` writes, cut to the longest sample, whose length it returns."""
+    drawn = Sample(np.empty(shape, np.int64), np.empty(shape, dtype), np.empty(shape, dtype))
+    longest = kernel(*drawn)
+    if longest < shape[-1] and drawn.index.size > 0:
+        drawn = Sample._make(np.ascontiguousarray(part[..., :longest]) for part in drawn)
+    if axis != -1:
+        drawn = Sample._make(np.moveaxis(part, -1, axis) for part in drawn)
+    return drawn
