@@ -40,7 +40,8 @@ struct AdaptiveCode {
     const int one = 1 << mantissa_bits;
     const double mantissa = frexp(fabs(x), &exponent) * (2 * one);  // from one to below 2 * one
     const int field = exponent - 1 - bias;
-    if (field < -1 || (field == -1 && mantissa <= one + 1)) return 0;  // at most half the least
+    // At most half the least value.
+    if (field < -1 || (field <= 0 && mantissa * (field + 2) <= one + 1)) return 0;
     const auto rounded = static_cast<int>((mantissa + 0x1p52) - 0x1p52);
     const int size = field > top / one ? top : lesser(greater((field - 1) * one + rounded, 1), top);
     return static_cast<std::uint32_t>(x < 0 ? size + top + 1 : size);
@@ -49,10 +50,13 @@ struct AdaptiveCode {
   [[nodiscard]] KSUBSET_HD double decode(std::uint32_t code) const {
     const int size = static_cast<int>(code) & top;
     if (size == 0) return 0;
-    const int one = 1 << mantissa_bits;
-    const double value = ldexp(static_cast<double>(one + (size & (one - 1))),
-                               bias + (size >> mantissa_bits) - mantissa_bits);
-    return static_cast<int>(code) > top ? -value : value;
+    const int exponent = bias + (size >> mantissa_bits);
+    const bool normal = exponent > -1023 && exponent < 1024;
+    const std::uint64_t sign = static_cast<int>(code) > top ? 0x800 : 0;
+    const auto mantissa = static_cast<std::uint64_t>(size & ((1 << mantissa_bits) - 1));
+    const auto field = static_cast<std::uint64_t>(normal ? 1023 + exponent : 1023);
+    const auto value = bit_cast<double>((sign | field) << 52 | mantissa << (52 - mantissa_bits));
+    return normal ? value : ldexp(value, exponent);
   }
 };
 
@@ -67,7 +71,7 @@ struct AdaptiveShifts {
   std::int32_t always_odd = 0;
   /// Magnitudes up to these bits become 0.
   std::int32_t zero_limit = 0;
-  /// Those above zero_limit and below these bits are subnormal, and need the definition.
+  /// Those above zero_limit and up to these bits need the definition.
   std::int32_t least_normal = 0;
   std::int32_t top = 0;
 
@@ -90,7 +94,7 @@ struct AdaptiveShifts {
 
   [[nodiscard]] KSUBSET_HD bool subnormal(std::uint32_t word) const {
     const auto size = static_cast<std::int32_t>(word & 0x7fffffffU);
-    return size > zero_limit && size < least_normal;
+    return size > zero_limit && size <= least_normal;
   }
 
   [[nodiscard]] KSUBSET_HD std::uint32_t encode(std::uint32_t word) const {

@@ -3,15 +3,13 @@
 #include <cstdint>
 
 #include "ksubset/codec/detail/group_statistics.hpp"
+#include "ksubset/codec/detail/packing.hpp"
 #include "ksubset/core/any_view.hpp"
 
 // What the kernels compute, one item at a time. This is Path::general.
 
 namespace ksubset::detail {
 
-/// Kernels take at most this many items at once. It is a multiple of 64 and of every count of codes
-/// in a word.
-inline constexpr Index kCodeChunk = 1920;
 /// Item i adds to partial sum i modulo this, at every vector width.
 inline constexpr int kMomentLanes = 8;
 
@@ -63,10 +61,24 @@ struct GroupEncoder : GroupCode {
   }
 };
 
-inline double sum_moment_lanes(const double (&lanes)[kMomentLanes]) {
-  return ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) +
-         ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]));
-}
+struct MomentLanes {
+  double sums[kMomentLanes] = {};
+  double squares[kMomentLanes] = {};
+
+  void add(Index item, double distance) {
+    sums[item % kMomentLanes] += distance;
+    squares[item % kMomentLanes] += unfused_product(distance, distance);
+  }
+
+  [[nodiscard]] GroupStatistics total() const {
+    GroupStatistics all;
+    for (int lane = 0; lane < kMomentLanes; ++lane) {
+      all.sum += sums[lane];
+      all.squares += squares[lane];
+    }
+    return all;
+  }
+};
 
 struct CodecKernels {
   /// `least` and `most` of one or more items, which may be more than a chunk.
@@ -80,26 +92,6 @@ struct CodecKernels {
 
 namespace plain_codec {
 
-/// Packs `code(i)` for each i below `count`, asking in order.
-template <class CodeAt>
-void pack(Index count, int bits, std::uint32_t* words, CodeAt code) {
-  for (Index i = 0; i < count; ++words) {
-    std::uint32_t word = 0;
-    for (int shift = 0; shift + bits <= 32 && i < count; shift += bits) word |= code(i++) << shift;
-    *words = word;
-  }
-}
-
-/// Calls `use(i, code)` for each i below `count`.
-template <class Use>
-void unpack(const std::uint32_t* words, int bits, Index count, Use use) {
-  for (Index i = 0; i < count; ++words) {
-    for (int shift = 0; shift + bits <= 32 && i < count; shift += bits) {
-      use(i++, *words >> shift & ((1U << bits) - 1));
-    }
-  }
-}
-
 inline GroupStatistics extremes(ItemRun<const void> items) {
   const AnyInput view = items.view();
   GroupStatistics seen;
@@ -112,21 +104,16 @@ inline GroupStatistics extremes(ItemRun<const void> items) {
 
 inline GroupStatistics moments(ItemRun<const void> items, double centre) {
   const AnyInput view = items.view();
-  double sums[kMomentLanes] = {};
-  double squares[kMomentLanes] = {};
-  for (Index i = 0; i < items.count; ++i) {
-    const double d = view.load(i) - centre;
-    sums[i % kMomentLanes] += d;
-    squares[i % kMomentLanes] += unfused_product(d, d);
-  }
-  return {.sum = sum_moment_lanes(sums), .squares = sum_moment_lanes(squares)};
+  MomentLanes lanes;
+  for (Index i = 0; i < items.count; ++i) lanes.add(i, view.load(i) - centre);
+  return lanes.total();
 }
 
 inline void encode(const GroupEncoder& code, ItemRun<const void> items, std::uint64_t draw_block,
                    std::uint32_t* words) {
   const AnyInput view = items.view();
   RandomBlock draws{};
-  pack(items.count, code.format.bits, words, [&](Index i) {
+  pack_each(items.count, code.format.bits, words, [&](Index i) {
     if (code.format.adaptive()) return code.adaptive.encode(view.load(i));
     if (code.format.scheme == QuantizeScheme::stochastic && i % kDrawsPerBlock == 0) {
       draws = philox(code.random.seed, code.random.stream, draw_block++);
@@ -137,7 +124,7 @@ inline void encode(const GroupEncoder& code, ItemRun<const void> items, std::uin
 
 inline void decode(const GroupCode& code, const std::uint32_t* words, ItemRun<void> out) {
   const AnyOutput view = out.view();
-  unpack(words, code.format.bits, out.count, [&](Index i, std::uint32_t value) {
+  unpack_each(words, code.format.bits, out.count, [&](Index i, std::uint32_t value) {
     view.store(i,
                code.format.adaptive() ? code.adaptive.decode(value) : code.uniform.decode(value));
   });

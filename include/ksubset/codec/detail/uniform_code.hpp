@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "ksubset/codec/quantize_options.hpp"
 #include "ksubset/core/random.hpp"
@@ -12,6 +13,8 @@
 // no fusing of a multiplication with an addition, can change a code.
 
 namespace ksubset::detail {
+
+inline constexpr float kFloatInf = std::numeric_limits<float>::infinity();
 
 /// a * b, rounded before anything is added to it.
 KSUBSET_HD inline double unfused_product(double a, double b) {
@@ -49,8 +52,8 @@ struct UniformCode {
 
   UniformCode() = default;
   KSUBSET_HD UniformCode(const CodeFormat& format, double from, double to)
-      : low(from),
-        high(to),
+      : low(from + 0.0),  // not -0
+        high(to + 0.0),
         shrink(greater(-from, to) > 0x1p1000 ? 0x1p-32 : 1),
         steps((1 << format.bits) - (format.scheme == QuantizeScheme::floor ? 0 : 1)),
         per_step(1 / steps),
@@ -68,7 +71,12 @@ struct UniformCode {
     return static_cast<std::uint32_t>(lesser<double>(t, top));
   }
 
-  /// The value of a code. If `low` and `high` are floats, both products are exact, and rounding
+  [[nodiscard]] KSUBSET_HD bool ends_are_floats() const {
+    return greater(-low, high) <= 0x1.fffffep127 && static_cast<float>(low) == low &&
+           static_cast<float>(high) == high;
+  }
+
+  /// The value of a code. If the ends are floats, both products are exact, and rounding
   /// the result to float gives what rounding `decode` does.
   [[nodiscard]] KSUBSET_HD double between(double code) const {
     return (unfused_product(low * shrink, steps - code) + unfused_product(high * shrink, code)) *

@@ -1,0 +1,241 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "ksubset/cuda/detail/item_units.hpp"
+#include "ksubset/cuda/random.hpp"
+
+// The second pass of `quantize`. A warp works through a stretch of a group, a tile at a time. Each
+// lane encodes eight items, which make exactly b bytes, and adds them to a stream of bits in shared
+// memory. Then each lane cuts whole words from that stream. So at any width, neighbouring lanes
+// read and write neighbouring memory.
+
+namespace ksubset::gpu::detail {
+
+inline constexpr int kCodeWarp = 32;
+
+/// How the groups are cut among warps, for encoding and decoding.
+struct StretchCut {
+  /// 256 or 240, whichever is a whole number of words.
+  int tile_items = 0;
+  int tile_words = 0;
+  int tiles = 0;
+  /// The stretches of a group.
+  Index stretches = 0;
+
+  [[nodiscard]] KSUBSET_HD Index items() const { return Index{tile_items} * tiles; }
+};
+
+template <class Real>
+class UnitEncoder {
+ public:
+  KSUBSET_HD UnitEncoder(const QuantizeCall& call, Index group, RandomState random, bool general)
+      : call_(call), group_(group), random_(random), general_(general) {
+    const GroupParameters parameters = call.read_parameters(group);
+    if (call.format.adaptive()) {
+      shifts_ = AdaptiveShifts(AdaptiveCode(call.format, parameters.value[0]), sizeof(Real) == 8);
+      return;
+    }
+    const UniformCode code(call.format, parameters.value[0], parameters.value[1]);
+    bounds_ = UniformBounds(code);
+    low_ = static_cast<Real>(code.low);
+    high_ = static_cast<Real>(code.high);
+    general_ = general || !bounds_.usable;
+  }
+
+  KSUBSET_HD void encode(Index first, const Real (&x)[kUnitItems],
+                         std::uint32_t (&codes)[kUnitItems]) const {
+    RandomBlock draws{};
+    unsigned unsure = general_ ? ~0U : 0;
+    if (call_.format.adaptive()) {
+      KSUBSET_UNROLL
+      for (int i = 0; i < kUnitItems; ++i) {
+        const std::uint32_t word = leading_word(x[i]);
+        codes[i] = shifts_.encode(word);
+        if (shifts_.subnormal(word)) unsure |= 1U << i;
+      }
+    } else if (call_.format.scheme == QuantizeScheme::stochastic) {
+      draws = philox(random_.seed, random_.stream, call_.groups.draw_block(group_, first));
+      if (!general_) unsure = bound<true>(x, draws, codes);
+    } else if (!general_) {
+      unsure = bound<false>(x, draws, codes);
+    }
+    if (unsure == 0) return;
+    KSUBSET_UNROLL
+    for (int i = 0; i < kUnitItems; ++i) {
+      if ((unsure >> i & 1U) != 0) codes[i] = by_definition(call_, group_, x[i], draw_of(draws, i));
+    }
+  }
+
+ private:
+  KSUBSET_HD static std::uint32_t leading_word(float x) { return bit_cast<std::uint32_t>(x); }
+  KSUBSET_HD static std::uint32_t leading_word(double x) {
+    const auto bits = bit_cast<std::uint64_t>(x);
+    return static_cast<std::uint32_t>(bits >> 32) |
+           (static_cast<std::uint32_t>(bits) != 0 ? 1U : 0U);
+  }
+
+  /// Writes the codes' lower bounds, and returns a bit for each that may be higher.
+  template <bool Stochastic>
+  KSUBSET_HD unsigned bound(const Real (&x)[kUnitItems], const RandomBlock& draws,
+                            std::uint32_t (&codes)[kUnitItems]) const {
+    const std::uint32_t top = (1U << call_.format.bits) - 1;
+    unsigned unsure = 0;
+    KSUBSET_UNROLL
+    for (int i = 0; i < kUnitItems; ++i) {
+      const auto d = static_cast<float>(std::fmin(std::fmax(x[i], low_), high_) - low_);
+      float offset[] = {bounds_.offset[0], bounds_.offset[1]};
+      if constexpr (Stochastic) {
+        const float chance = static_cast<float>(draw_of(draws, i)) * kDrawUnit;
+        offset[0] += chance;
+        offset[1] += chance;
+      }
+      codes[i] = static_cast<std::uint32_t>(d * bounds_.scale[0] + offset[0]);
+      const auto upper = static_cast<std::uint32_t>(d * bounds_.scale[1] + offset[1]);
+      if (codes[i] != lesser(upper, top)) unsure |= 1U << i;
+    }
+    return unsure;
+  }
+
+  /// Out of line, and starting again from memory, so that the hot loop keeps no doubles.
+  [[gnu::noinline]] KSUBSET_HD static std::uint32_t by_definition(const QuantizeCall& call,
+                                                                  Index group, double x,
+                                                                  std::uint32_t draw) {
+    const GroupParameters parameters = call.read_parameters(group);
+    if (call.format.adaptive()) return AdaptiveCode(call.format, parameters.value[0]).encode(x);
+    return UniformCode(call.format, parameters.value[0], parameters.value[1]).encode(x, draw);
+  }
+
+  const QuantizeCall& call_;
+  Index group_;
+  RandomState random_;
+  bool general_;
+  Real low_ = 0;
+  Real high_ = 0;
+  UniformBounds bounds_;
+  AdaptiveShifts shifts_;
+};
+
+/// The codes of a tile, with no gaps.
+struct CodeStream {
+  std::uint32_t words[kCodeWarp * kUnitItems * kMostCodeBits / 32 + 1];
+
+  KSUBSET_HD void put(int lane, int bits, const std::uint32_t (&codes)[kUnitItems]) {
+    std::uint64_t fours[2];
+    KSUBSET_UNROLL
+    for (int h = 0; h < 2; ++h) {
+      const int at = 4 * h;
+      fours[h] = (codes[at] | codes[at + 1] << bits) |
+                 std::uint64_t{codes[at + 2] | codes[at + 3] << bits} << 2 * bits;
+    }
+    const std::uint64_t all[] = {fours[0] | fours[1] << 2 * bits << 2 * bits,
+                                 fours[1] >> (64 - 4 * bits)};
+    if (bits % 4 == 0) {
+      KSUBSET_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (4 * i < bits)
+          words[lane * (bits / 4) + i] = static_cast<std::uint32_t>(all[i / 2] >> i % 2 * 32);
+      }
+      return;
+    }
+    auto* const bytes = reinterpret_cast<unsigned char*>(words);
+    KSUBSET_UNROLL
+    for (int i = 0; i < kMostCodeBits; ++i) {
+      if (i >= bits) break;
+      bytes[lane * bits + i] = static_cast<unsigned char>(all[i / 8] >> i % 8 * 8);
+    }
+  }
+
+  /// `used` is the bits of a word that hold codes.
+  [[nodiscard]] KSUBSET_HD std::uint32_t word(int index, int used) const {
+    const auto start = static_cast<unsigned>(index * used);
+    const std::uint64_t both = words[start / 32] | std::uint64_t{words[start / 32 + 1]} << 32;
+    return static_cast<std::uint32_t>(both >> start % 32) & ~0U >> (32 - used);
+  }
+};
+
+template <class Real>
+struct EncodeJob {
+  static constexpr int kTeam = kCodeWarp;
+  using Shared = CodeStream;
+
+  QuantizeCall call;
+  StretchCut cut;
+  Random random;
+  Index* status;
+  bool general;
+
+  [[nodiscard]] KSUBSET_HD Index tasks() const { return call.groups.count * cut.stretches; }
+
+  template <class Team>
+  KSUBSET_HD void run(const Team& team, Index task, Shared& stream) const {
+    task = tasks() - 1 - task;  // to start on what the first pass has left in the cache
+    const Index group = task / cut.stretches;
+    const Index stretch = task - group * cut.stretches;
+    const Index begin = stretch * cut.items();
+    const int length = static_cast<int>(lesser(cut.items(), call.groups.items - begin));
+    const Index first_word = stretch * cut.tiles * cut.tile_words;
+    std::uint32_t* words = call.words + group * call.groups.words + first_word;
+    int words_left =
+        static_cast<int>(lesser(call.groups.words - first_word, Index{cut.tiles} * cut.tile_words));
+    const int used = call.format.codes_per_word() * call.format.bits;
+
+    const GroupItems<Real, const void> items(call.x, call.groups, group);
+    typename Team::template Each<StoredUnit<Real>> ahead{};
+    const auto read_ahead = [&](int lane, int tile) {
+      const int at = tile + lane * kUnitItems;
+      if (lane * kUnitItems < cut.tile_items && at < length) ahead[lane] = items.read(begin + at);
+    };
+    team.each([&](int lane) { read_ahead(lane, 0); });
+    const UnitEncoder<Real> encoder(call, group, random.read(), general);
+    for (int tile = 0; tile < length; tile += cut.tile_items) {
+      team.each([&](int lane) {
+        if (lane * kUnitItems >= cut.tile_items) return;
+        Real x[kUnitItems];
+        ahead[lane].convert_to(call.x.type, x);
+        read_ahead(lane, tile + cut.tile_items);
+        const int at = tile + lane * kUnitItems;
+        std::uint32_t codes[kUnitItems] = {};
+        if (at < length && check_finite(team, group, begin + at, x)) {
+          encoder.encode(begin + at, x, codes);
+          if (at + kUnitItems > length) clear_from(length - at, codes);
+        }
+        stream.put(lane, call.format.bits, codes);
+      });
+      team.each([&](int lane) {
+        for (int w = lane; w < lesser(cut.tile_words, words_left); w += kTeam) {
+          words[w] = stream.word(w, used);
+        }
+      });
+      words += lesser(cut.tile_words, words_left);
+      words_left -= cut.tile_words;
+    }
+  }
+
+ private:
+  KSUBSET_HD static void clear_from(int count, std::uint32_t (&codes)[kUnitItems]) {
+    KSUBSET_UNROLL
+    for (int i = 0; i < kUnitItems; ++i) {
+      if (i >= count) codes[i] = 0;
+    }
+  }
+
+  template <class Team>
+  KSUBSET_HD bool check_finite(const Team& team, Index group, Index first,
+                               const Real (&x)[kUnitItems]) const {
+    Real zero = 0;
+    KSUBSET_UNROLL
+    for (const Real item : x) zero += item * 0;
+    if (zero == 0) return true;
+    int bad = 0;
+    KSUBSET_UNROLL
+    for (int i = kUnitItems - 1; i >= 0; --i) {
+      if (!(x[i] * 0 == 0)) bad = i;
+    }
+    team.report(status, group * call.groups.items + first + bad);
+    return false;
+  }
+};
+
+}  // namespace ksubset::gpu::detail

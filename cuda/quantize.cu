@@ -1,0 +1,1 @@
+#include "ksubset/cuda/quantize_implementation.cuh"

@@ -1,0 +1,181 @@
+// The first pass. Extremes are taken of the items' bits as integers, which needs no conversion from
+// half types, and lets NaN and infinity show as the greatest magnitudes.
+
+/// The least and the greatest as signed integers, and the greatest as unsigned.
+template <class Int, int Bytes>
+struct BitExtremes {
+  using Signed = typename VectorOf<Int, Bytes>::Type;
+  using Unsigned = typename VectorOf<std::make_unsigned_t<Int>, Bytes>::Type;
+  Signed least;
+  Signed most;
+  Unsigned most_unsigned;
+};
+
+template <class Int, int Bytes>
+KSUBSET_INLINE BitExtremes<Int, Bytes> merged(const BitExtremes<Int, Bytes>& a,
+                                              const BitExtremes<Int, Bytes>& b) {
+  return {a.least < b.least ? a.least : b.least, a.most > b.most ? a.most : b.most,
+          a.most_unsigned > b.most_unsigned ? a.most_unsigned : b.most_unsigned};
+}
+
+template <class Int>
+KSUBSET_INLINE BitExtremes<Int, KSUBSET_SIMD_BYTES> extremes_at(const std::byte* from) {
+  const auto v = read_vector<Vec<Int>>(from);
+  return {v, v, cast<Vec<std::make_unsigned_t<Int>>>(v)};
+}
+
+/// Sets `bits` to those of the least and the greatest floating-point number.
+template <class Int, int Bytes>
+KSUBSET_INLINE void fold_extremes(const BitExtremes<Int, Bytes>& all, Int (&bits)[2]) {
+  if constexpr (Bytes > 16) {
+    BitExtremes<Int, Bytes / 2> halves[2];
+    for (Index h = 0; h < 2; ++h) {
+      std::memcpy(&halves[h].least, reinterpret_cast<const char*>(&all.least) + h * Bytes / 2,
+                  Bytes / 2);
+      std::memcpy(&halves[h].most, reinterpret_cast<const char*>(&all.most) + h * Bytes / 2,
+                  Bytes / 2);
+      std::memcpy(&halves[h].most_unsigned,
+                  reinterpret_cast<const char*>(&all.most_unsigned) + h * Bytes / 2, Bytes / 2);
+    }
+    fold_extremes(merged(halves[0], halves[1]), bits);
+  } else {
+    Int least = all.least[0];
+    Int most = all.most[0];
+    auto most_unsigned = all.most_unsigned[0];
+    KSUBSET_UNROLL
+    for (int i = 1; i < 16 / static_cast<int>(sizeof(Int)); ++i) {
+      least = lesser<Int>(least, all.least[i]);
+      most = greater<Int>(most, all.most[i]);
+      most_unsigned = greater<decltype(most_unsigned)>(most_unsigned, all.most_unsigned[i]);
+    }
+    // Negative numbers are ordered the other way round.
+    bits[0] = least < 0 ? static_cast<Int>(most_unsigned) : least;
+    bits[1] = most < 0 ? least : most;
+  }
+}
+
+template <class Int>
+GroupStatistics extremes_as(ItemRun<const void> items) {
+  constexpr Index kBytes = KSUBSET_SIMD_BYTES;
+  const auto* const data = static_cast<const std::byte*>(items.data);
+  const Index size = items.count * Index{sizeof(Int)};
+  if (size < kBytes) return plain_codec::extremes(items);
+  // The first and the last vector may overlap the aligned ones.
+  auto first = extremes_at<Int>(data);
+  auto second = extremes_at<Int>(data + size - kBytes);
+  Index at = kBytes - static_cast<Index>(reinterpret_cast<std::uintptr_t>(data) % kBytes /
+                                         sizeof(Int) * sizeof(Int));
+  for (; at + 4 * kBytes <= size; at += 4 * kBytes) {
+    first =
+        merged(first, merged(extremes_at<Int>(data + at), extremes_at<Int>(data + at + kBytes)));
+    second = merged(second, merged(extremes_at<Int>(data + at + 2 * kBytes),
+                                   extremes_at<Int>(data + at + 3 * kBytes)));
+  }
+  for (; at + kBytes <= size; at += kBytes) first = merged(first, extremes_at<Int>(data + at));
+  Int bits[2];
+  fold_extremes(merged(first, second), bits);
+  double ends[2];
+  for (int i = 0; i < 2; ++i) {
+    if constexpr (sizeof(Int) == 2) {
+      ends[i] = items.type == ScalarType::float16 ? static_cast<float>(bit_cast<Float16>(bits[i]))
+                                                  : static_cast<float>(bit_cast<BFloat16>(bits[i]));
+    } else {
+      ends[i] = bit_cast<std::conditional_t<sizeof(Int) == 4, float, double>>(bits[i]);
+    }
+  }
+  return {greater(ends[0], -kInf), lesser(ends[1], kInf)};
+}
+
+inline GroupStatistics item_extremes(ItemRun<const void> items) {
+  if (items.type == ScalarType::float32) return extremes_as<std::int32_t>(items);
+  if (items.type == ScalarType::float64) return extremes_as<std::int64_t>(items);
+  return extremes_as<std::int16_t>(items);
+}
+
+/// As many floats as a vector has doubles.
+using HalfFloats = VectorOf<float, KSUBSET_SIMD_BYTES / 2>::Type;
+
+KSUBSET_INLINE Vec<double> load_doubles(const double* from) { return load(from); }
+KSUBSET_INLINE Vec<double> load_doubles(const float* from) {
+#if KSUBSET_SIMD_BYTES == 64
+  return _mm512_maskz_cvtps_pd(0xff, read_vector<HalfFloats>(from));
+#elif KSUBSET_SIMD_BYTES == 32
+  return _mm256_cvtps_pd(read_vector<HalfFloats>(from));
+#else
+  return __builtin_convertvector(read_vector<HalfFloats>(from), Vec<double>);
+#endif
+}
+
+/// The vector form of unfused_product.
+KSUBSET_INLINE Vec<double> unfused_products(Vec<double> a, Vec<double> b) {
+  Vec<double> product = a * b;
+#if KSUBSET_X86
+  asm("" : "+v"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
+/// Writes the items as floats from `low` to `high`, and then `fill` up to `padded`.
+template <class T>
+void stage_floats(const T* from, Index count, Index padded, float low, float high, float fill,
+                  float* to) {
+  constexpr Index kWidth = kLanes<float>;
+  Index i = 0;
+  for (; i + kWidth <= count; i += kWidth)
+    store(to + i, min(max(load(from + i), splat(low)), splat(high)));
+  for (; i < padded; i += kWidth) {
+    const auto v = i < count ? load_first(from + i, count - i, fill) : splat(fill);
+    store(to + i, min(max(v, splat(low)), splat(high)));
+  }
+}
+
+/// The items must not be doubles.
+inline void stage_floats(ItemRun<const void> items, Index padded, float low, float high, float fill,
+                         float* to) {
+  if (items.type == ScalarType::float32) {
+    stage_floats(static_cast<const float*>(items.data), items.count, padded, low, high, fill, to);
+  } else if (items.type == ScalarType::float16) {
+    stage_floats(static_cast<const Float16*>(items.data), items.count, padded, low, high, fill, to);
+  } else {
+    stage_floats(static_cast<const BFloat16*>(items.data), items.count, padded, low, high, fill,
+                 to);
+  }
+}
+
+template <class Real>
+GroupStatistics moments_of(const Real* x, Index count, double centre) {
+  constexpr Index kParts = kMomentLanes / kLanes<double>;
+  Vec<double> sums[kParts] = {};
+  Vec<double> squares[kParts] = {};
+  Index i = 0;
+  for (; i + kMomentLanes <= count; i += kMomentLanes) {
+    KSUBSET_UNROLL
+    for (Index p = 0; p < kParts; ++p) {
+      const Vec<double> d = load_doubles(x + i + p * kLanes<double>) - centre;
+      sums[p] += d;
+      squares[p] += unfused_products(d, d);
+    }
+  }
+  MomentLanes lanes;
+  KSUBSET_UNROLL
+  for (Index p = 0; p < kParts; ++p) {
+    store(lanes.sums + p * kLanes<double>, sums[p]);
+    store(lanes.squares + p * kLanes<double>, squares[p]);
+  }
+  for (; i < count; ++i) lanes.add(i, x[i] - centre);
+  return lanes.total();
+}
+
+inline GroupStatistics item_moments(ItemRun<const void> items, double centre) {
+  if (items.type == ScalarType::float64) {
+    return moments_of(static_cast<const double*>(items.data), items.count, centre);
+  }
+  if (items.type == ScalarType::float32) {
+    return moments_of(static_cast<const float*>(items.data), items.count, centre);
+  }
+  alignas(64) float staged[kCodeChunk];
+  stage_floats(items, items.count, -kFloatInf, kFloatInf, 0, staged);
+  return moments_of(staged, items.count, centre);
+}
