@@ -14,6 +14,13 @@
 #define KSUBSET_HD
 #endif
 
+/// Keeps a large function out of its callers in device code, which otherwise inlines everything.
+#ifdef __CUDA_ARCH__
+#define KSUBSET_OUTLINE __attribute__((noinline))
+#else
+#define KSUBSET_OUTLINE
+#endif
+
 /// Unrolls the next loop, whose count is a small constant, so that its arrays stay in registers.
 #if defined(__CUDA_ARCH__)
 #define KSUBSET_UNROLL _Pragma("unroll")

@@ -15,20 +15,16 @@ inline Index sample_logits(const InputRows& logits, Index k, RandomState state,
   const char* function = "sample_logits";
   const SampleOptions options{k, Design::conditional_poisson};
   const Index n = logits.cols;
-  check_weights(function, "logits", logits);
-  check_options(function, options, logits.rows, n);
-  check_outputs(function, outputs, logits.rows, k);
+  check_sample(function, "logits", logits, options, outputs);
   const Path path = resolve_path(function, execution.path);
   const auto make = [&](Arena& arena, Executor* executor) {
-    const Index bytes = WeightRow::copy_bytes(logits);
-    void* const copy = bytes > 0 ? arena.take<std::byte>(bytes) : nullptr;
-    const Candidates room = ranking_room(arena, n);
+    const RowReader read(arena, logits, n, path, executor);
     auto* const odds = arena.take<double>(OddsRow::room(n));
     auto* const bands = arena.take<double>(CountTree::room(n));
     auto* const nodes = arena.take<CountTree::Node>(CountTree::nodes(n));
-    const Chunks chunks(arena, OddsRow::room(n), executor);
-    return [&, copy, room, odds, bands, nodes, chunks](Index number) -> RowResult {
-      const WeightRow row(logits, number, copy, path, chunks);
+    return [&, read, odds, bands, nodes](Index number) -> RowResult {
+      const WeightRow row = read(number);
+      const Candidates& room = read.room;
       const SampleWriter writer(outputs, options, number, k);
       bool valid = true;
       for (Index i = 0; i < n; ++i) valid &= row[i] < kInf;
@@ -37,7 +33,7 @@ inline Index sample_logits(const InputRows& logits, Index k, RandomState state,
         const double pivot = list_largest(row, k, room);
         if (pivot == -kInf) return {k, SampleFault::too_few};
         const FlushDenormals flush;
-        const OddsRow design(odds, n, k, path, chunks);
+        const OddsRow design(odds, n, k, path, room.chunks);
         design.exponentiate(row, pivot);
         CountTree(odds, n, path, nodes, bands).draw(k, {state, number}, room.items);
         const Spectrum spectrum = writer.wants_chances() ? design.spectrum() : Spectrum{};

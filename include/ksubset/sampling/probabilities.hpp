@@ -1,7 +1,9 @@
 #pragma once
 
+#include "ksubset/sampling/detail/candidates.hpp"
 #include "ksubset/sampling/detail/each_row.hpp"
 #include "ksubset/sampling/detail/ranking.hpp"
+#include "ksubset/sampling/detail/weight_row.hpp"
 
 // What a design promises before anything is drawn. Here and in sample.hpp:
 //  - Weights are one row or a batch, of any Scalar, with fewer than 2^31 in a row.
@@ -32,9 +34,22 @@ inline void write_chances(const WeightRow& row, const Chances& chances, const An
   });
 }
 
-inline Candidates ranking_room(Arena& arena, Index n) {
-  return {arena.take<Item>(n), arena.take<Key>(n), arena.take<Key>(n)};
-}
+/// A thread's memory for reading rows, and for ranking `ranked` of their items.
+struct RowReader {
+  const AnyInput& weights;
+  Path path;
+  void* copy;
+  Candidates room;
+
+  RowReader(Arena& arena, const AnyInput& rows, Index ranked, Path on, Executor* executor)
+      : weights(rows),
+        path(on),
+        copy(WeightRow::copy_bytes(rows) > 0 ? arena.take<std::byte>(WeightRow::copy_bytes(rows))
+                                             : nullptr),
+        room(arena, Chunks(arena, rows.cols, executor), ranked, ranked, ranked) {}
+
+  WeightRow operator()(Index row) const { return {weights, row, copy, path, room.chunks}; }
+};
 
 inline void run_probabilities(const char* function, const AnyInput& weights,
                               const SampleOptions& options, const AnyOutput& out,
@@ -44,14 +59,12 @@ inline void run_probabilities(const char* function, const AnyInput& weights,
   const Index n = weights.cols;
   const Design design = options.design;
   const auto make = [&](Arena& arena, Executor* executor) {
-    const Index bytes = WeightRow::copy_bytes(weights);
-    void* const copy = bytes > 0 ? arena.take<std::byte>(bytes) : nullptr;
-    const Candidates room = ranking_room(arena, design == Design::topk || options.lenient ? n : 0);
-    return [&, copy, room, chunks = Chunks(arena, n, executor)](Index number) -> RowResult {
+    const Index ranked = design == Design::topk || options.lenient ? n : 0;
+    return [&, read = RowReader(arena, weights, ranked, path, executor)](Index number) -> RowResult {
       WeightRow row;
       Survey survey;
       const Verdict verdict = Verdict::of(options, number, n, [&] {
-        row = WeightRow(weights, number, copy, path, chunks);
+        row = read(number);
         return survey = row.survey();
       });
       const Index k = verdict.k;
@@ -66,11 +79,11 @@ inline void run_probabilities(const char* function, const AnyInput& weights,
         fill(0, n, blind_chance(design, n, k));
         if (design == Design::first) fill(k, n, 0);
       } else if (verdict.largest) {
-        list_largest(row, k, room);
+        list_largest(row, k, read.room);
         fill(0, n, 0);
-        for (Index j = 0; j < k; ++j) out.set(number, room.items[j], 1);
+        for (Index j = 0; j < k; ++j) out.set(number, read.room.chosen[j], 1);
       } else {
-        const Index sum = with_replacement(design) ? 1 : k;
+        const Index sum = chance_sum(design, k);
         write_chances(row, solve_chances(row, n, survey, sum, options.epsilon), out, number);
       }
       return {k, reported(verdict.fault, options.lenient)};
@@ -102,21 +115,14 @@ inline Index adaptive_count(const InputRows& weights, const AdaptiveOptions& opt
                             VectorView<Index> counts = {}, const Execution& execution = {}) {
   using namespace detail;
   const char* function = "adaptive_count";
-  check_weights(function, "weights", weights);
-  check_options(function, options);
-  check_per_row(function, "counts", counts, weights.rows);
+  check_adaptive(function, weights, options, counts);
   const Path path = resolve_path(function, execution.path);
   const Index n = weights.cols;
   const auto make = [&](Arena& arena, Executor* executor) {
-    const Index bytes = WeightRow::copy_bytes(weights);
-    void* const copy = bytes > 0 ? arena.take<std::byte>(bytes) : nullptr;
-    const Candidates room = ranking_room(arena, n);
-    return [&, copy, room, chunks = Chunks(arena, n, executor)](Index number) -> RowResult {
-      const WeightRow row(weights, number, copy, path, chunks);
+    return [&, read = RowReader(arena, weights, n, path, executor)](Index number) -> RowResult {
+      const WeightRow row = read(number);
       const Survey survey = row.survey();
-      Index k = plain_count(options, survey, n);
-      if (k < 0) k = count_holding(row, survey, options.share, room);
-      k = lesser(greater(k, options.min_k), n);
+      const Index k = count_holding(row, survey, options, read.room);
       if (counts.given()) counts[number] = k;
       return {k,
               survey.faults > 0 && !options.lenient ? SampleFault::bad_weight : SampleFault::none};

@@ -44,13 +44,11 @@ inline Index sample(const InputRows& weights, const SampleOptions& options, Rand
   using namespace detail;
   const char* function = "sample";
   const Index n = weights.cols;
-  check_weights(function, "weights", weights);
-  check_options(function, options, weights.rows, n);
-  check_outputs(function, outputs, weights.rows, sample_width(options.design, n, options.k));
+  check_sample(function, "weights", weights, options, outputs);
   const Path path = resolve_path(function, execution.path);
   const auto make = [&](Arena& arena, Executor* executor) {
     const DesignMemory kept(arena, options, n, WeightRow::copy_bytes(weights));
-    const DrawMemory scratch(arena, options, n, executor);
+    const Candidates scratch = draw_memory(arena, options, n, executor);
     return [&, kept, scratch](Index row) -> RowResult {
       const RowDesign design(weights, row, options, path, kept, scratch);
       return {design.draw({state, row}, scratch, outputs),
@@ -91,7 +89,7 @@ class Sampler {
     Arena arena(shared->memory.reserve(counter.used()), Workspace::kAlignment);
     const DesignMemory kept(arena, options, n_, WeightRow::stored_bytes(weights));
     const RowsResult result = each_row(execution, 1, n_, [&](Arena& memory, Executor* executor) {
-      return [&, scratch = DrawMemory(memory, options, n_, executor)](Index) -> RowResult {
+      return [&, scratch = draw_memory(memory, options, n_, executor)](Index) -> RowResult {
         shared->design.emplace(weights, 0, options, path, kept, scratch);
         return {0, reported(shared->design->fault(), options.lenient)};
       };
@@ -113,7 +111,7 @@ class Sampler {
     const bool tries_all =
         options_.design == Design::poisson || options_.design == Design::successive;
     const auto make = [&](Arena& arena, Executor* executor) {
-      return [&, scratch = DrawMemory(arena, options_, n_, executor)](Index row) -> RowResult {
+      return [&, scratch = draw_memory(arena, options_, n_, executor)](Index row) -> RowResult {
         return {design_->draw({state, row}, scratch, outputs)};
       };
     };

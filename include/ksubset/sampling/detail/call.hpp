@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ksubset/sampling/detail/chances.hpp"
+#include "ksubset/sampling/detail/draws.hpp"
 #include "ksubset/sampling/options.hpp"
 
 // The checks of a call's arguments, and the rules for rows and outputs, for the CPU and the GPU.
@@ -45,7 +45,10 @@ inline void check_options(const char* function, const SampleOptions& options, In
   check_per_row(function, "counts", options.counts, rows);
 }
 
-inline void check_options(const char* function, const AdaptiveOptions& options) {
+inline void check_adaptive(const char* function, const AnyInput& weights,
+                           const AdaptiveOptions& options, VectorView<const Index> counts) {
+  check_weights(function, "weights", weights);
+  check_per_row(function, "counts", counts, weights.rows);
   if (!(options.share >= 0 && options.share <= 1)) {
     fail(function, "share is ", options.share, ", but must be from 0 to 1");
   }
@@ -64,6 +67,13 @@ inline void check_outputs(const char* function, const SampleOutputs& outputs, In
   }
   if (outputs.scale.given()) check_shape(function, "scale", outputs.scale, rows, cols);
   check_per_row(function, "size", outputs.size, rows);
+}
+
+inline void check_sample(const char* function, const char* name, const AnyInput& weights,
+                         const SampleOptions& options, const SampleOutputs& outputs) {
+  check_weights(function, name, weights);
+  check_options(function, options, weights.rows, weights.cols);
+  check_outputs(function, outputs, weights.rows, sample_width(options.design, weights.cols, options.k));
 }
 
 /// The checks of `inclusion_probabilities`.
@@ -107,15 +117,24 @@ KSUBSET_HD inline double blind_chance(Design design, Index n, Index k) {
   return static_cast<double>(design == Design::uniform ? k : 1) / static_cast<double>(n);
 }
 
-/// The count of `adaptive_count` where no search is needed, and otherwise -1.
-KSUBSET_HD inline Index plain_count(const AdaptiveOptions& options, const Survey& survey, Index n) {
-  if (survey.faults > 0) return n;
-  if (survey.positives == 0) {
-    const double equal = ceil(static_cast<double>(n) * (options.share * (1 - 0x1p-44)));
-    return options.lenient ? static_cast<Index>(equal) : 0;
-  }
-  return options.share == 1 ? survey.positives : options.share == 0 ? 0 : -1;
+/// What the chances of a design that reads the weights must sum to.
+KSUBSET_HD inline Index chance_sum(Design design, Index k) {
+  return design == Design::multinomial ? 1 : design == Design::successive ? Race::entrants(k) : k;
 }
+
+/// How many items and keys a row's draw lists, at most.
+struct RoomSize {
+  Index items;
+  Index keys;
+
+  KSUBSET_HD RoomSize(Design design, Index n, Index k)
+      : items(ranks(design) || design == Design::poisson ? n : k),
+        keys(ranks(design) ? n : with_replacement(design) ? k : 0) {}
+
+  KSUBSET_HD static bool ranks(Design design) {
+    return design == Design::topk || design == Design::successive;
+  }
+};
 
 /// Fills one row of the outputs.
 class SampleWriter {

@@ -127,7 +127,7 @@ struct Capping {
 /// Each round makes certain what would exceed 1, and shares the rest of k out again. That is
 /// Newton's method on a concave broken line, so it ends on the exact answer, most often at once.
 template <class Row>
-KSUBSET_HD Chances solve_chances(const Row& row, Index n, const Survey& survey, Index k,
+KSUBSET_OUTLINE KSUBSET_HD Chances solve_chances(const Row& row, Index n, const Survey& survey, Index k,
                                  double epsilon) {
   if (survey.positives == 0 || epsilon == 1) {
     if (k >= n) return {-1, 0, 1, 0};

@@ -67,28 +67,4 @@ struct ShareWorth {
   }
 };
 
-/// `needed` is from 1 to the keys' worth. `spare` has room for `count` keys.
-template <class Worth>
-Cut find_cut(const Key* keys, Index count, Index needed, Worth worth, Key* spare) {
-  for (;; keys = spare) {
-    KeyRange range;
-    for (Index i = 0; i < count; ++i) range = range + KeyRange{keys[i], keys[i]};
-    if (range.low == range.high) return {range.low, needed};
-    const int buckets = count < 16 ? 16 : count < 256 ? 64 : kCutBuckets;
-    const int shift = range.shift(buckets);
-    Index held[kCutBuckets];
-    for (int b = 0; b < buckets; ++b) held[b] = 0;
-    for (Index i = 0; i < count; ++i) held[(keys[i] - range.low) >> shift] += worth(keys[i]);
-    Key bucket = (range.high - range.low) >> shift;
-    while (held[bucket] < needed) needed -= held[bucket--];
-    Index kept = 0;
-    for (Index i = 0; i < count; ++i) {
-      const Key key = keys[i];
-      spare[kept] = key;
-      kept += (key - range.low) >> shift == bucket ? 1 : 0;
-    }
-    count = kept;
-  }
-}
-
 }  // namespace ksubset::detail

@@ -33,12 +33,16 @@ struct Draws {
   }
 };
 
+KSUBSET_OUTLINE KSUBSET_HD inline std::uint32_t fine_word(Draws draws, Index item) {
+  return draws.aside(0).word(item);
+}
+
 /// An item's uniform number has 64 bits. The upper 32 are its word, and nearly always decide.
 KSUBSET_HD inline bool passes_trial(const Draws& draws, Index item, std::uint32_t word,
                                     double chance) {
   const double room = chance * 0x1p32 - static_cast<double>(word);
   if (room <= 0 || room >= 1) return room >= 1;
-  return static_cast<double>(draws.aside(0).word(item)) < room * 0x1p32;
+  return static_cast<double>(fine_word(draws, item)) < room * 0x1p32;
 }
 
 /// For `successive`: an item arrives at an exponential time over its size. This works with
@@ -79,6 +83,9 @@ struct Holder {
   Index end;
 };
 
+/// Cumulative tickets are kept for books of this many items, and worked out again within a book.
+inline constexpr Index kBookItems = 32;
+
 /// The tickets for a chance of 1, when the chances sum to k.
 KSUBSET_HD inline Index ticket_unit(Index k) { return Index{1} << lesser(51, 62 - ceil_log2(k)); }
 
@@ -88,6 +95,16 @@ KSUBSET_HD inline Index tickets_for(double chance, Index unit) {
 
 KSUBSET_HD inline Index ticket_below(std::uint64_t bits, Index count) {
   return static_cast<Index>(uniform_below(bits, static_cast<std::uint64_t>(count)));
+}
+
+/// For draws that are in their buckets already, and so nearly in order.
+KSUBSET_HD inline void insertion_sort(std::uint64_t* bits, Index count) {
+  for (Index j = 1; j < count; ++j) {
+    const std::uint64_t moved = bits[j];
+    Index place = j;
+    for (; place > 0 && bits[place - 1] > moved; --place) bits[place] = bits[place - 1];
+    bits[place] = moved;
+  }
 }
 
 /// The first of `systematic`'s tickets, which are `unit` apart. Rounding leaves `total` a little

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ksubset/sampling/detail/call.hpp"
+#include "ksubset/sampling/detail/candidates.hpp"
 #include "ksubset/sampling/detail/count_tree.hpp"
 #include "ksubset/sampling/detail/lottery.hpp"
 #include "ksubset/sampling/detail/ranking.hpp"
@@ -38,24 +39,14 @@ struct DesignMemory {
 };
 
 /// What a set-up or a draw needs while it runs.
-struct DrawMemory {
-  Chunks chunks;
-  Candidates room;
-
-  DrawMemory(Arena& arena, const SampleOptions& options, Index n, Executor* executor)
-      : chunks(arena, uses_weights(options.design) ? n : 0, executor) {
-    using enum Design;
-    const Design design = options.design;
-    const bool ranks = design == topk || design == successive;
-    const bool lists_any = ranks || design == poisson;
-    room.items = arena.take<Item>(lists_any ? n : options.k);
-    room.keys = arena.take<Key>(ranks                      ? n
-                                : with_replacement(design) ? options.k
-                                : design == uniform        ? uniform_room(n, options.k)
-                                                           : 0);
-    if (ranks) room.spare = arena.take<Key>(n);
-  }
-};
+inline Candidates draw_memory(Arena& arena, const SampleOptions& options, Index n,
+                              Executor* executor) {
+  const Design design = options.design;
+  const RoomSize size(design, n, options.k);
+  return {arena, Chunks(arena, uses_weights(design) ? n : 0, executor), size.items,
+          design == Design::uniform ? uniform_room(n, options.k) : size.keys,
+          RoomSize::ranks(design) ? n : 0};
+}
 
 /// Lists the positive weights, and the first zeros that make them k.
 inline void list_padded(const WeightRow& row, Index positives, Index k, Item* out) {
@@ -67,31 +58,29 @@ inline void list_padded(const WeightRow& row, Index positives, Index k, Item* ou
 class RowDesign {
  public:
   RowDesign(const AnyInput& weights, Index row, const SampleOptions& options, Path path,
-            const DesignMemory& kept, const DrawMemory& scratch)
+            const DesignMemory& kept, const Candidates& room)
       : options_(options), n_(weights.cols), path_(path), largest_(kept.largest) {
     verdict_ = Verdict::of(options, row, n_, [&] {
-      row_ = WeightRow(weights, row, kept.weights, path, scratch.chunks);
+      row_ = WeightRow(weights, row, kept.weights, path, room.chunks);
       return survey_ = row_.survey();
     });
     const Index k = verdict_.k;
     if (fault() != SampleFault::none || k == 0 || !uses_weights(options.design)) return;
     if (options.design == Design::topk) {
-      list_largest(row_, k, scratch.room);
-      std::copy_n(scratch.room.items, k, kept.largest);
+      list_largest(row_, k, room);
+      std::copy_n(room.items, k, kept.largest);
       return;
     }
     if (verdict_.largest) {
       list_padded(row_, survey_.positives, k, kept.largest);
       return;
     }
-    const Index sum = options.design == Design::multinomial  ? 1
-                      : options.design == Design::successive ? Race::entrants(k)
-                                                             : k;
+    const Index sum = chance_sum(options.design, k);
     chances_ = solve_chances(row_, n_, survey_, sum, options.epsilon);
     if (kept.book_starts != nullptr) lottery_ = Lottery(row_, chances_, sum, kept.book_starts);
     if (kept.odds != nullptr) {
       const FlushDenormals flush;
-      OddsRow(kept.odds, n_, k, path, scratch.chunks).fit(row_, chances_, kept.bands);
+      OddsRow(kept.odds, n_, k, path, room.chunks).fit(row_, chances_, kept.bands);
       tree_ = CountTree(kept.odds, n_, path, kept.nodes, kept.bands);
     }
   }
@@ -99,13 +88,13 @@ class RowDesign {
   [[nodiscard]] SampleFault fault() const { return verdict_.fault; }
 
   /// Fills row `draws.row` of the outputs, and returns the sample's size.
-  [[nodiscard]] Index draw(const Draws& draws, const DrawMemory& scratch,
+  [[nodiscard]] Index draw(const Draws& draws, const Candidates& room,
                            const SampleOutputs& outputs) const {
     const Index k = verdict_.k;
     const SampleWriter writer(outputs, options_, draws.row, k);
     WeightRow row = row_;
-    row.chunks = scratch.chunks;
-    const Item* items = verdict_.largest ? largest_ : scratch.room.items;
+    row.chunks = room.chunks;
+    const Item* items = verdict_.largest ? largest_ : room.items;
     Index size = k;
     const auto write = [&](auto chance) {
       for (Index j = 0; j < size; ++j) writer.put(j, items[j], chance(items[j]));
@@ -115,15 +104,15 @@ class RowDesign {
     } else if (verdict_.largest) {
       write([](Item) { return 1.0; });
     } else if (!uses_weights(options_.design)) {
-      list_blind(draws, scratch.room);
+      list_blind(draws, room);
       write([chance = blind_chance(options_.design, n_, k)](Item) { return chance; });
     } else if (options_.design == Design::successive) {
       Race race{chances_};
       const double cutoff =
-          list_earliest(row, survey_, options_.epsilon, k, draws, race, scratch.room);
+          list_earliest(row, survey_, options_.epsilon, k, draws, race, room);
       write([&](Item item) { return race.chance(row[item], cutoff); });
     } else {
-      size = lesser(list_proportional(row, draws, scratch.room), writer.width());
+      size = lesser(list_proportional(row, draws, room), writer.width());
       write([&](Item item) { return chances_(row[item]); });
     }
     writer.finish(size);

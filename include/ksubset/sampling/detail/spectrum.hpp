@@ -87,7 +87,7 @@ struct Circle {
   }
 
   /// The point of any m.
-  [[nodiscard]] KSUBSET_HD Complex point(Index m) const {
+  [[nodiscard]] KSUBSET_OUTLINE KSUBSET_HD Complex point(Index m) const {
     const double angle = kTurn * static_cast<double>(m % period) / static_cast<double>(period);
     return {cos(angle), sin(angle)};
   }
@@ -166,7 +166,7 @@ KSUBSET_HD inline Misfit refit(double& odds, double target, const Others& others
   const double reached = odds * others.short_by_one;
   const double relative = fabs(wanted - reached) / ((reached + others.full) * target);
   odds *= (wanted + damping * reached) / (reached + damping * wanted);
-  return {relative * target / (1 + target), relative};
+  return {relative * lesser(target, 1.0), relative};
 }
 
 /// Repeats `step()`, which refits every item and returns the Misfit that it found. The targets sum

@@ -32,12 +32,7 @@ inline void sort_draws(Path path, const Draws& draws, Index k, Item* counts, std
   std::exclusive_scan(counts, counts + k, counts, Item{0});
   for_each_wide(path, draws, 0, k,
                 [&](std::uint64_t bits) { out[counts[ticket_below(bits, k)]++] = bits; });
-  for (Index j = 1; j < k; ++j) {
-    const std::uint64_t bits = out[j];
-    Index place = j;
-    for (; place > 0 && out[place - 1] > bits; --place) out[place] = out[place - 1];
-    out[place] = bits;
-  }
+  insertion_sort(out, k);
 }
 
 /// The words of `marks` that `list_uniform` needs, for any count up to k.

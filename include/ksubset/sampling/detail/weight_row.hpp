@@ -7,9 +7,6 @@
 
 namespace ksubset::detail {
 
-/// Cumulative tickets are kept for books of this many items, and worked out again within a book.
-inline constexpr Index kBookItems = 32;
-
 /// The passes for one instruction set and one type. Each takes the weights of a chunk. `first`, a
 /// multiple of 4, is the number of its first item.
 struct WeightKernels {

@@ -1,0 +1,3 @@
+if(KSUBSET_HAS_CUDA)
+  target_sources(ksubset_cuda PRIVATE cuda/sampling.cu)
+endif()

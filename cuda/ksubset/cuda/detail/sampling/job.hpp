@@ -1,0 +1,126 @@
+#pragma once
+
+#include "ksubset/core/arena.hpp"
+#include "ksubset/cuda/detail/sampling/crew_room.hpp"
+#include "ksubset/cuda/random.hpp"
+#include "ksubset/sampling/detail/call.hpp"
+
+// A checked call, and how it is laid over crews and the workspace.
+
+namespace ksubset::gpu::detail {
+
+enum class Task : std::uint8_t { sample, logits, probabilities, adaptive };
+
+struct Job {
+  const char* function;
+  Task task;
+  AnyInput weights;
+  SampleOptions options{};
+  std::int32_t* status = nullptr;
+  Random random{};
+  SampleOutputs outputs{};
+  AnyOutput probabilities{};
+  AdaptiveOptions adaptive{};
+  VectorView<Index> counts{};
+
+  static Job sample(const AnyInput& weights, const SampleOptions& options, const Random& random,
+                    const SampleOutputs& outputs, std::int32_t* status) {
+    check_sample("sample", "weights", weights, options, outputs);
+    return {"sample", Task::sample, weights, options, status, random, outputs};
+  }
+  static Job sample_logits(const AnyInput& logits, Index k, const Random& random,
+                           const SampleOutputs& outputs, std::int32_t* status) {
+    const SampleOptions options{k, Design::conditional_poisson};
+    check_sample("sample_logits", "logits", logits, options, outputs);
+    return {"sample_logits", Task::logits, logits, options, status, random, outputs};
+  }
+  static Job inclusion_probabilities(const AnyInput& weights, const SampleOptions& options,
+                                     const AnyOutput& out, std::int32_t* status) {
+    const char* function = "inclusion_probabilities";
+    check_probabilities(function, weights, options, out);
+    return {function, Task::probabilities, weights, options, status, {}, {}, out};
+  }
+  static Job adaptive_count(const AnyInput& weights, const AdaptiveOptions& options,
+                            VectorView<Index> counts, std::int32_t* status) {
+    const char* function = "adaptive_count";
+    check_adaptive(function, weights, options, counts);
+    if (counts.size != weights.rows) fail(function, "counts must be given on the GPU");
+    return {function, Task::adaptive, weights, {0}, status, {}, {}, {}, options, counts};
+  }
+};
+
+/// The workspace depends on the shape alone. The device decides only how many blocks a crew has.
+class CrewPlan {
+ public:
+  /// A block's fair part of a row. Below this, a barrier costs more than a block more saves.
+  static constexpr Index kBlockItems = 16384;
+  static constexpr Index kMostCrews = 2048;
+  static constexpr Index kBudget = Index{256} << 20;
+
+  CrewPlan(Task task, Index rows, Index n, const SampleOptions& options,
+           Index block_items = kBlockItems)
+      : most_blocks(lesser<Index>(greater<Index>((n + options.k) / block_items, 1), 512)),
+        n_(n),
+        k_(options.k),
+        size_(options.design, n, options.k) {
+    const bool ranks = task == Task::logits || task == Task::adaptive;
+    if (ranks || options.design == Design::conditional_poisson) size_.keys = greater(size_.keys, n);
+    if (ranks) size_.items = greater(size_.items, n);
+    if (task == Task::sample && options.design == Design::pivotal) size_.keys = (k_ + 1) * Index{sizeof(Stratum) / sizeof(Key)};
+    Arena counter(nullptr, kAlignment);
+    static_cast<void>(carve(counter));
+    crew_bytes_ = counter.used();
+    const Index affordable = kBudget / (crew_bytes_ + kAlignment);
+    crews = lesser(rows, greater<Index>(lesser(affordable, kMostCrews), 1));
+  }
+
+  /// The arrival counters come first, so that one memset clears them.
+  [[nodiscard]] KSUBSET_HD Index counter_bytes() const { return crews * kAlignment; }
+  [[nodiscard]] Index bytes() const { return counter_bytes() + crews * crew_bytes_; }
+
+  [[nodiscard]] KSUBSET_HD CrewMemory memory(void* workspace, Index crew) const {
+    auto* const start = static_cast<std::byte*>(workspace);
+    Arena arena(start + counter_bytes() + crew * crew_bytes_, kAlignment);
+    CrewMemory pieces = carve(arena);
+    pieces.meeting.arrivals = reinterpret_cast<Tally*>(start + crew * kAlignment);
+    return pieces;
+  }
+
+  Index crews = 0;
+  Index most_blocks;
+
+ private:
+  static constexpr Index kAlignment = 128;
+
+  KSUBSET_HD CrewMemory carve(Arena& arena) const {
+    return {{nullptr, arena.take<Tally>(most_blocks > 1 ? kCutBuckets : 0),
+             arena.take<Handover>(2 * most_blocks)},
+            {arena.take<std::uint32_t>(Marks::room(n_))},
+            arena.take<Item>(size_.items),
+            arena.take<Item>(k_),
+            arena.take<Key>(size_.keys),
+            arena.take<Index>(ceil_div(n_, kBookItems))};
+  }
+
+  Index n_;
+  Index k_;
+  RoomSize size_;
+  Index crew_bytes_ = 0;
+};
+
+/// A bound that never falls as k rises, so that a workspace for k serves any smaller k.
+inline std::size_t most_sampling_bytes(Index rows, Index n, const SampleOptions& options) {
+  const char* function = "sample_workspace_bytes";
+  if (rows < 0 || n < 0 || n > kMostItems) {
+    fail(function, "the weights are ", rows, " x ", n, ", but sizes must be at least 0, and n at most ", kMostItems);
+  }
+  check_options(function, {options.k, options.design}, rows, n);
+  Index each = 0;
+  for (const Task task : {Task::sample, Task::logits}) {
+    each = greater(each, CrewPlan(task, 1, n, options).bytes());
+  }
+  if (rows == 0) return 0;
+  return greater(each, lesser(lesser(rows, CrewPlan::kMostCrews) * each, CrewPlan::kBudget));
+}
+
+}  // namespace ksubset::gpu::detail

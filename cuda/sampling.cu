@@ -1,0 +1,1 @@
+#include "ksubset/cuda/sampling_implementation.cuh"

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "ksubset/sampling/detail/chunks.hpp"
+#include "ksubset/sampling/detail/cut.hpp"
+
+namespace ksubset::detail {
+
+/// The CPU's `room` for ranking.hpp. Only what a row's candidates need of it is touched.
+struct Candidates {
+  Chunks chunks;
+  Item* items;
+  Item* chosen;  ///< the same memory
+  Key* keys;
+  Key* spare;
+
+  Candidates(Arena& arena, const Chunks& threads, Index item_room, Index key_room, Index spare_room)
+      : chunks(threads),
+        items(arena.take<Item>(item_room)),
+        chosen(items),
+        keys(arena.take<Key>(key_room)),
+        spare(arena.take<Key>(spare_room)) {}
+
+  template <class Body>
+  void each(Index count, Body body) const {
+    chunks.each(count, [&](Index begin, Index size) {
+      for (Index i = begin; i < begin + size; ++i) body(i);
+    });
+  }
+
+  /// `needed` is from 1 to the worth of the keys. Each round keeps the bucket that holds the cut.
+  template <class Worth>
+  [[nodiscard]] Cut cut(Index count, Index needed, Worth worth) const {
+    Key* const kept = spare;
+    for (const Key* from = keys;; from = kept) {
+      KeyRange range;
+      for (Index i = 0; i < count; ++i) range = range + KeyRange{from[i], from[i]};
+      if (range.low == range.high) return {range.low, needed};
+      const int buckets = count < 16 ? 16 : count < 256 ? 64 : kCutBuckets;
+      const int shift = range.shift(buckets);
+      Index held[kCutBuckets];
+      for (int b = 0; b < buckets; ++b) held[b] = 0;
+      for (Index i = 0; i < count; ++i) held[(from[i] - range.low) >> shift] += worth(from[i]);
+      Key bucket = (range.high - range.low) >> shift;
+      while (held[bucket] < needed) needed -= held[bucket--];
+      Index size = 0;
+      for (Index i = 0; i < count; ++i) {
+        const Key key = from[i];
+        kept[size] = key;
+        size += (key - range.low) >> shift == bucket ? 1 : 0;
+      }
+      count = size;
+    }
+  }
+
+  void keep(Index count, Cut cut) const {
+    Index size = 0;
+    for (Index i = 0; i < count; ++i) {
+      chosen[size] = items[i];
+      size += keys[i] > cut.key ? 1 : 0;
+      if (keys[i] == cut.key && cut.missing-- > 0) ++size;
+    }
+  }
+};
+
+}  // namespace ksubset::detail
