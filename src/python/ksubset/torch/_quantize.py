@@ -1,1 +1,208 @@
-__all__: list[str] = []
+"""Quantised activations at the boundary between two stages of a pipeline."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.utils.hooks import RemovableHandle
+
+from ksubset import _checks
+from ksubset._code_format import Clipping, CodeFormat, Scheme, checked_seed, not_finite
+from ksubset.torch._activation_transport import recv_activations, send_activations, wire_bytes
+from ksubset.torch._quantized_tensor import QuantizedTensor, first_not_finite, quantized
+from ksubset.torch._tensors import check_floats
+
+__all__ = [
+    "ActivationCounters",
+    "ActivationDecoder",
+    "ActivationEncoder",
+    "QuantizedTensor",
+    "recv_activations",
+    "send_activations",
+]
+
+_QUANTIZED_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+
+@dataclasses.dataclass
+class ActivationCounters:
+    """What has crossed a boundary."""
+
+    __module__ = "ksubset.torch"  # Pickles must outlive the names of the private files.
+
+    items: int = 0
+    """Along the outer axis of each call's first tensor: the examples."""
+    raw_bytes: int = 0
+    """Of all the tensors, as they were."""
+    encoded_bytes: int = 0
+    """All that `send_activations` sends: codes, parameters, other members and headers."""
+
+    def reset(self) -> None:
+        self.items = self.raw_bytes = self.encoded_bytes = 0
+
+
+class ActivationEncoder(nn.Module):
+    """Turns each floating-point tensor into a `QuantizedTensor`, alone or in tuples and lists.
+
+    Other members pass through, and so do those at the positions in `exact`, such as a mask that
+    holds -inf. The options are those of `ksubset.quantize`. `bits` may be set between calls.
+    Without a `seed`, stochastic rounding takes one from torch's CPU generator at each call.
+
+    NaN and infinity raise ValueError. On a GPU that means waiting for the kernels; with
+    `synchronize=False` nothing waits, and `QuantizedTensor.check_finite` tells later.
+    """
+
+    __module__ = "ksubset.torch"
+
+    def __init__(
+        self,
+        scheme: Scheme = "nearest",
+        bits: int = 8,
+        *,
+        exponent_bits: int | None = None,
+        clipping: Clipping | None = None,
+        per_item: bool = False,
+        exact: Iterable[int] = (),
+        seed: int | None = None,
+        synchronize: bool = True,
+    ) -> None:
+        super().__init__()
+        self._options = exponent_bits, clipping, per_item
+        self._scheme = scheme
+        self.bits = bits
+        self._exact = [_checks.integer("ActivationEncoder", "exact", at) for at in exact]
+        self._seed = checked_seed("ActivationEncoder", seed)
+        self._stream = 0
+        self._synchronize = synchronize
+        self.counters = ActivationCounters()
+
+    @property
+    def bits(self) -> int:
+        return self._bits
+
+    @bits.setter
+    def bits(self, bits: int) -> None:
+        self._bits = self._format(bits).bits
+
+    def attach(self, stage: nn.Module) -> RemovableHandle:
+        """Encodes whatever `stage` returns from now on, as a forward hook."""
+        return stage.register_forward_hook(self._hook)
+
+    def forward(self, activations: Any) -> Any:
+        return _uncompiled(self._encode)(activations)
+
+    def extra_repr(self) -> str:
+        form = self._format(self._bits)
+        return ", ".join(f"{name}={value!r}" for name, value in form._asdict().items())
+
+    def _format(self, bits: int) -> CodeFormat:
+        return CodeFormat.of("ActivationEncoder", self._scheme, bits, *self._options)
+
+    def _hook(self, _stage: nn.Module, _args: Any, output: Any) -> Any:
+        return self(output)
+
+    def _encode(self, activations: Any) -> Any:
+        if not isinstance(activations, Tensor | tuple | list):
+            raise TypeError(
+                "ActivationEncoder: x must be a tensor, a tuple or a list, not "
+                f"{type(activations).__name__}"
+            )
+        form = self._format(self._bits)
+        exact = self._exact_positions(activations)
+        made: list[tuple[tuple[int, ...], Tensor, QuantizedTensor]] = []
+
+        def encode(path: tuple[int, ...], x: Any) -> Any:
+            if not isinstance(x, Tensor) or x.dtype not in _QUANTIZED_DTYPES or path[:1] in exact:
+                return x
+            check_floats("ActivationEncoder", _name(path), x)
+            if x.is_meta:
+                raise ValueError(f"ActivationEncoder: {_name(path)} is on meta, and has no values")
+            made.append((path, x, quantized(x, form, *self._random_state(form))))
+            return made[-1][2]
+
+        encoded = _map(encode, activations)
+        for path, x, packed in made:
+            if (x.is_cpu or self._synchronize) and (bad := first_not_finite(packed)) >= 0:
+                value = x.detach().reshape(-1)[bad].item()
+                raise not_finite("ActivationEncoder", _name(path), x.shape, bad, value)
+        _count(self.counters, encoded)
+        return encoded
+
+    def _exact_positions(self, activations: Any) -> set[tuple[int, ...]]:
+        length = 0 if isinstance(activations, Tensor) else len(activations)
+        for at in self._exact:
+            if not -length <= at < length:
+                raise ValueError(f"ActivationEncoder: exact holds {at}, but x has {length} members")
+        return {(at % length,) for at in self._exact}
+
+    def _random_state(self, form: CodeFormat) -> tuple[int, int]:
+        if form.scheme != "stochastic" or form.bits == 0:
+            return 0, 0
+        if self._seed is None:
+            return int(torch.randint(2**63 - 1, (), device="cpu")), 0
+        self._stream += 1
+        return self._seed, self._stream - 1
+
+
+class ActivationDecoder(nn.Module):
+    """Undoes an `ActivationEncoder` with any options. Gradients pass straight through both."""
+
+    __module__ = "ksubset.torch"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counters = ActivationCounters()
+
+    def attach(self, stage: nn.Module) -> RemovableHandle:
+        """Decodes the arguments of `stage` from now on, as a forward pre-hook."""
+        return stage.register_forward_pre_hook(self._hook, with_kwargs=True)
+
+    def forward(self, encoded: Any) -> Any:
+        return _uncompiled(self._decode)(encoded)
+
+    def _hook(self, _stage: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        values = (*args, *kwargs.values())
+        decoded = (self(values[0]),) if len(values) == 1 else self(values)
+        return decoded[: len(args)], dict(zip(kwargs, decoded[len(args) :], strict=True))
+
+    def _decode(self, encoded: Any) -> Any:
+        decoded = _map(lambda _, x: x.dequantize() if isinstance(x, QuantizedTensor) else x, encoded)
+        _count(self.counters, encoded)
+        return decoded
+
+
+def _uncompiled(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Under torch.compile a boundary ends the graph, so that a new width compiles nothing."""
+    return torch.compiler.disable(function) if is_dynamo_compiling() else function
+
+
+def _map(change: Callable[[tuple[int, ...], Any], Any], x: Any, path: tuple[int, ...] = ()) -> Any:
+    """`x` with `change(path, member)` for each member of its tuples and lists, at any depth."""
+    if not isinstance(x, tuple | list):
+        return change(path, x)
+    members = [_map(change, member, (*path, at)) for at, member in enumerate(x)]
+    if all(new is old for new, old in zip(members, x, strict=True)):
+        return x
+    return type(x)(*members) if hasattr(x, "_fields") else type(x)(members)
+
+
+def _name(path: tuple[int, ...]) -> str:
+    return "x" + "".join(f"[{at}]" for at in path)
+
+
+def _count(counters: ActivationCounters, encoded: Any) -> None:
+    tensors: list[Tensor | QuantizedTensor] = []
+
+    def note(_: tuple[int, ...], x: Any) -> Any:
+        if isinstance(x, Tensor | QuantizedTensor):
+            tensors.append(x)
+        return x
+
+    _map(note, encoded)
+    if tensors:
+        counters.items += tensors[0].shape[0] if tensors[0].shape else 1
+    counters.raw_bytes += sum(x.shape.numel() * x.dtype.itemsize for x in tensors)
+    counters.encoded_bytes += wire_bytes(encoded)
