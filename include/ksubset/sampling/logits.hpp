@@ -32,7 +32,6 @@ inline Index sample_logits(const InputRows& logits, Index k, RandomState state,
       if (k > 0) {
         const double pivot = list_largest(row, k, room);
         if (pivot == -kInf) return {k, SampleFault::too_few};
-        const FlushDenormals flush;
         const OddsRow design(odds, n, k, path, room.chunks);
         design.exponentiate(row, pivot);
         CountTree(odds, n, path, nodes, bands).draw(k, {state, number}, room.items);

@@ -8,14 +8,14 @@ namespace ksubset::detail {
 /// The CPU's `room` for ranking.hpp. Only what a row's candidates need of it is touched.
 struct Candidates {
   Chunks chunks;
-  Item* items;
-  Item* chosen;  ///< the same memory
+  ItemId* items;
+  ItemId* chosen;  ///< the same memory
   Key* keys;
   Key* spare;
 
   Candidates(Arena& arena, const Chunks& threads, Index item_room, Index key_room, Index spare_room)
       : chunks(threads),
-        items(arena.take<Item>(item_room)),
+        items(arena.take<ItemId>(item_room)),
         chosen(items),
         keys(arena.take<Key>(key_room)),
         spare(arena.take<Key>(spare_room)) {}

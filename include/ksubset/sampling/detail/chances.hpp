@@ -12,7 +12,7 @@
 namespace ksubset::detail {
 
 /// The items of a row are numbered in 32 bits, which leaves room in the fixed-point sums.
-using Item = std::uint32_t;
+using ItemId = std::uint32_t;
 inline constexpr Index kMostItems = 0x7fffffff;
 
 KSUBSET_HD constexpr int ceil_log2(Index x) {
@@ -127,8 +127,8 @@ struct Capping {
 /// Each round makes certain what would exceed 1, and shares the rest of k out again. That is
 /// Newton's method on a concave broken line, so it ends on the exact answer, most often at once.
 template <class Row>
-KSUBSET_OUTLINE KSUBSET_HD Chances solve_chances(const Row& row, Index n, const Survey& survey, Index k,
-                                 double epsilon) {
+KSUBSET_OUTLINE KSUBSET_HD Chances solve_chances(const Row& row, Index n, const Survey& survey,
+                                                 Index k, double epsilon) {
   if (survey.positives == 0 || epsilon == 1) {
     if (k >= n) return {-1, 0, 1, 0};
     return {survey.largest, 0, 1, static_cast<double>(k) / static_cast<double>(n)};

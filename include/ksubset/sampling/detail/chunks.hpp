@@ -53,7 +53,7 @@ class Chunks {
   /// `body(begin, count, to)` lists some of its items, and returns how many. This joins the lists
   /// in `out`, which has room for n, and returns their length.
   template <class Body>
-  Index list(Index n, Item* out, Body body) const {
+  Index list(Index n, ItemId* out, Body body) const {
     Index size = 0;
     if (executor_ == nullptr) {
       each(n, [&](Index begin, Index count) { size += body(begin, count, out + size); });
@@ -61,7 +61,7 @@ class Chunks {
     }
     sum(n, [&](Index begin, Index count) { return body(begin, count, out + begin); });
     for (Index begin = 0; begin < n; size += result<Index>(begin), begin += kItems) {
-      std::memmove(out + size, out + begin, result<Index>(begin) * sizeof(Item));
+      std::memmove(out + size, out + begin, result<Index>(begin) * sizeof(ItemId));
     }
     return size;
   }

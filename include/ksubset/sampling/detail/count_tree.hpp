@@ -32,6 +32,7 @@ class CountTree {
   CountTree() = default;
   CountTree(const double* odds, Index n, Path path, Node* node_memory, double* band_memory)
       : odds_(odds), n_(n), nodes_(node_memory) {
+    const FlushDenormals flush;  // Products of small odds pass through them.
     double* const padded = band_memory + kProductPadding;
     double* const product = padded + widest(n) + kProductPadding;
     double* free = product + 2 * widest(n) + 2 * kProductPadding;
@@ -66,7 +67,8 @@ class CountTree {
   }
 
   /// Lists a sample of k, which must be near the mean count.
-  void draw(Index k, const Draws& draws, Item* out) const {
+  void draw(Index k, const Draws& draws, ItemId* out) const {
+    const FlushDenormals flush;
     Walk walk{draws, out};
     split(top_, 0, k, walk);
   }
@@ -82,7 +84,7 @@ class CountTree {
 
   struct Walk {
     Draws draws;
-    Item* out;
+    ItemId* out;
     Index used = 0;
     RandomBlock block{};
 
@@ -145,7 +147,7 @@ class CountTree {
         none_yet *= q[j];
         return next_is_here;
       });
-      *walk.out++ = static_cast<Item>(first + i);
+      *walk.out++ = static_cast<ItemId>(first + i);
     }
   }
 

@@ -71,18 +71,18 @@ class TicketCursor {
 };
 
 inline void list_systematic(const WeightRow& row, const Lottery& lottery, Index k,
-                            const Draws& draws, Item* out) {
+                            const Draws& draws, ItemId* out) {
   const Index start = systematic_start(draws, k, lottery.unit, lottery.total());
   row.chunks.each(k, [&](Index begin, Index count) {
     TicketCursor find(row, lottery);
     for (Index j = begin; j < begin + count; ++j) {
-      out[j] = static_cast<Item>(find(start + j * lottery.unit).item);
+      out[j] = static_cast<ItemId>(find(start + j * lottery.unit).item);
     }
   });
 }
 
 inline void list_pivotal(const WeightRow& row, const Lottery& lottery, Index k, Draws draws,
-                         Item* out) {
+                         ItemId* out) {
   for (;; draws = draws.aside(0)) {
     TicketCursor find(row, lottery);
     bool taken = false;
@@ -91,7 +91,7 @@ inline void list_pivotal(const WeightRow& row, const Lottery& lottery, Index k, 
       const Index choice = stratum.choice(taken);
       if (!Stratum::fits(choice, j, k)) break;
       if (j == k) return;
-      out[j] = static_cast<Item>(choice);
+      out[j] = static_cast<ItemId>(choice);
       taken = stratum.takes_next(taken);
     }
   }
@@ -99,11 +99,11 @@ inline void list_pivotal(const WeightRow& row, const Lottery& lottery, Index k, 
 
 /// `bits` are the draws in ascending order.
 inline void list_multinomial(const WeightRow& row, const Lottery& lottery, Index k,
-                             const std::uint64_t* bits, Item* out) {
+                             const std::uint64_t* bits, ItemId* out) {
   row.chunks.each(k, [&](Index begin, Index count) {
     TicketCursor find(row, lottery);
     for (Index j = begin; j < begin + count; ++j) {
-      out[j] = static_cast<Item>(find(ticket_below(bits[j], lottery.total())).item);
+      out[j] = static_cast<ItemId>(find(ticket_below(bits[j], lottery.total())).item);
     }
   });
 }

@@ -33,7 +33,7 @@ KSUBSET_OUTLINE KSUBSET_HD double list_largest(const Row& row, Index k, const Ro
   const bool all = count < k;
   if (all) count = n;
   room.each(count, [&](Index i) {
-    if (all) room.items[i] = static_cast<Item>(i);
+    if (all) room.items[i] = static_cast<ItemId>(i);
     room.keys[i] = key_of(row[room.items[i]]);
   });
   const Cut cut = room.cut(count, k, UnitWorth{});

@@ -16,7 +16,7 @@ namespace ksubset::detail {
 /// What a set-up leaves for its draws.
 struct DesignMemory {
   void* weights = nullptr;
-  Item* largest = nullptr;
+  ItemId* largest = nullptr;
   Index* book_starts = nullptr;
   double* odds = nullptr;
   double* bands = nullptr;
@@ -27,7 +27,7 @@ struct DesignMemory {
     const Design design = options.design;
     if (!uses_weights(design)) return;
     if (weight_bytes > 0) weights = arena.take<std::byte>(weight_bytes);
-    if (design == topk || options.lenient) largest = arena.take<Item>(lesser(options.k, n));
+    if (design == topk || options.lenient) largest = arena.take<ItemId>(lesser(options.k, n));
     if (design == multinomial || design == systematic || design == pivotal) {
       book_starts = arena.take<Index>(Lottery::room(n));
     } else if (design == conditional_poisson) {
@@ -49,9 +49,9 @@ inline Candidates draw_memory(Arena& arena, const SampleOptions& options, Index 
 }
 
 /// Lists the positive weights, and the first zeros that make them k.
-inline void list_padded(const WeightRow& row, Index positives, Index k, Item* out) {
+inline void list_padded(const WeightRow& row, Index positives, Index k, ItemId* out) {
   for (Index i = 0, zeros = k - positives; i < row.size(); ++i) {
-    if (row[i] > 0 || zeros-- > 0) *out++ = static_cast<Item>(i);
+    if (row[i] > 0 || zeros-- > 0) *out++ = static_cast<ItemId>(i);
   }
 }
 
@@ -79,7 +79,6 @@ class RowDesign {
     chances_ = solve_chances(row_, n_, survey_, sum, options.epsilon);
     if (kept.book_starts != nullptr) lottery_ = Lottery(row_, chances_, sum, kept.book_starts);
     if (kept.odds != nullptr) {
-      const FlushDenormals flush;
       OddsRow(kept.odds, n_, k, path, room.chunks).fit(row_, chances_, kept.bands);
       tree_ = CountTree(kept.odds, n_, path, kept.nodes, kept.bands);
     }
@@ -94,7 +93,7 @@ class RowDesign {
     const SampleWriter writer(outputs, options_, draws.row, k);
     WeightRow row = row_;
     row.chunks = room.chunks;
-    const Item* items = verdict_.largest ? largest_ : room.items;
+    const ItemId* items = verdict_.largest ? largest_ : room.items;
     Index size = k;
     const auto write = [&](auto chance) {
       for (Index j = 0; j < size; ++j) writer.put(j, items[j], chance(items[j]));
@@ -102,18 +101,17 @@ class RowDesign {
     if (fault() != SampleFault::none || k == 0) {
       for (Index j = 0; j < k; ++j) writer.spoil(j, n_);
     } else if (verdict_.largest) {
-      write([](Item) { return 1.0; });
+      write([](ItemId) { return 1.0; });
     } else if (!uses_weights(options_.design)) {
       list_blind(draws, room);
-      write([chance = blind_chance(options_.design, n_, k)](Item) { return chance; });
+      write([chance = blind_chance(options_.design, n_, k)](ItemId) { return chance; });
     } else if (options_.design == Design::successive) {
       Race race{chances_};
-      const double cutoff =
-          list_earliest(row, survey_, options_.epsilon, k, draws, race, room);
-      write([&](Item item) { return race.chance(row[item], cutoff); });
+      const double cutoff = list_earliest(row, survey_, options_.epsilon, k, draws, race, room);
+      write([&](ItemId item) { return race.chance(row[item], cutoff); });
     } else {
       size = lesser(list_proportional(row, draws, room), writer.width());
-      write([&](Item item) { return chances_(row[item]); });
+      write([&](ItemId item) { return chances_(row[item]); });
     }
     writer.finish(size);
     return size;
@@ -123,13 +121,13 @@ class RowDesign {
   void list_blind(const Draws& draws, const Candidates& room) const {
     const Index k = verdict_.k;
     if (options_.design == Design::first) {
-      std::iota(room.items, room.items + k, Item{0});
+      std::iota(room.items, room.items + k, ItemId{0});
     } else if (options_.design == Design::uniform) {
       list_uniform(path_, draws, n_, k, room.keys, room.items);
     } else {
       sort_draws(path_, draws, k, room.items, room.keys);
       for (Index j = 0; j < k; ++j)
-        room.items[j] = static_cast<Item>(ticket_below(room.keys[j], n_));
+        room.items[j] = static_cast<ItemId>(ticket_below(room.keys[j], n_));
     }
   }
 
@@ -145,7 +143,6 @@ class RowDesign {
       sort_draws(path_, draws, k, room.items, room.keys);
       list_multinomial(row, lottery_, k, room.keys, room.items);
     } else {
-      const FlushDenormals flush;
       tree_.draw(k, draws, room.items);
     }
     return k;
@@ -154,7 +151,7 @@ class RowDesign {
   SampleOptions options_;
   Index n_;
   Path path_;
-  const Item* largest_;
+  const ItemId* largest_;
   Verdict verdict_;
   WeightRow row_;
   Survey survey_;

@@ -26,10 +26,10 @@ void for_each_wide(Path path, const Draws& draws, Index first, Index count, Use 
 
 /// The first k of draws.wide(j), sorted. Being uniform, they fall about one to a bucket, and
 /// insertion has little left to do. `counts` has room for k.
-inline void sort_draws(Path path, const Draws& draws, Index k, Item* counts, std::uint64_t* out) {
+inline void sort_draws(Path path, const Draws& draws, Index k, ItemId* counts, std::uint64_t* out) {
   std::fill_n(counts, k, 0);
   for_each_wide(path, draws, 0, k, [&](std::uint64_t bits) { ++counts[ticket_below(bits, k)]; });
-  std::exclusive_scan(counts, counts + k, counts, Item{0});
+  std::exclusive_scan(counts, counts + k, counts, ItemId{0});
   for_each_wide(path, draws, 0, k,
                 [&](std::uint64_t bits) { out[counts[ticket_below(bits, k)]++] = bits; });
   insertion_sort(out, k);
@@ -40,7 +40,7 @@ inline Index uniform_room(Index n, Index k) { return lesser(ceil_div(n, 64), 16 
 
 /// Lists the first k distinct items among uniform draws. Above n / 2, those are the items left out.
 inline void list_uniform(Path path, const Draws& draws, Index n, Index k, std::uint64_t* marks,
-                         Item* out) {
+                         ItemId* out) {
   const bool leaves_out = 2 * k > n;
   const Index wanted = leaves_out ? n - k : k;
   const Index words = ceil_div(n, 64);
@@ -51,7 +51,7 @@ inline void list_uniform(Path path, const Draws& draws, Index n, Index k, std::u
     for_each_wide(path, draws, drawn, missing, [&](std::uint64_t bits) {
       const Index item = ticket_below(bits, n);
       if (sparse) {
-        out[found++] = static_cast<Item>(item);
+        out[found++] = static_cast<ItemId>(item);
       } else {
         found += static_cast<Index>(~marks[item / 64] >> (item % 64) & 1);
         marks[item / 64] |= std::uint64_t{1} << (item % 64);
@@ -66,7 +66,7 @@ inline void list_uniform(Path path, const Draws& draws, Index n, Index k, std::u
   for (Index word = 0, listed = 0; word < words; ++word) {
     for (auto rest = leaves_out ? ~marks[word] : marks[word]; rest != 0 && listed < k;
          rest &= rest - 1) {
-      out[listed++] = static_cast<Item>(64 * word + __builtin_ctzll(rest));
+      out[listed++] = static_cast<ItemId>(64 * word + __builtin_ctzll(rest));
     }
   }
 }

@@ -141,7 +141,7 @@ struct WeightPasses {
   }
 
   static Index trials(const void* weights, Index first, Index count, Chances chances, Draws draws,
-                      Item* out) {
+                      ItemId* out) {
     const T* w = static_cast<const T*>(weights);
     constexpr Index kRun = 64;  // a bit for each item
     std::uint32_t words[kRun];
@@ -159,14 +159,14 @@ struct WeightPasses {
       for (; hopeful != 0; hopeful &= hopeful - 1) {
         i = __builtin_ctzll(hopeful);
         const Index item = first + begin + i;
-        out[passed] = static_cast<Item>(item);
+        out[passed] = static_cast<ItemId>(item);
         passed += passes_trial(draws, item, words[i], chances(w[begin + i])) ? 1 : 0;
       }
     }
     return passed;
   }
 
-  static Index reaching(const void* weights, Index first, Index count, double level, Item* out) {
+  static Index reaching(const void* weights, Index first, Index count, double level, ItemId* out) {
     const T* w = static_cast<const T*>(weights);
     constexpr Index kRun = 64;
     const Vec<T> levels = splat(static_cast<T>(level));
@@ -179,11 +179,11 @@ struct WeightPasses {
         lower |= std::uint64_t{above_bits(levels, load(w + begin + i))} << i;
       }
       for (std::uint64_t rest = ~lower; rest != 0; rest &= rest - 1) {
-        out[found++] = static_cast<Item>(first + begin + __builtin_ctzll(rest));
+        out[found++] = static_cast<ItemId>(first + begin + __builtin_ctzll(rest));
       }
     }
     for (; begin < count; ++begin) {
-      if (w[begin] >= level) out[found++] = static_cast<Item>(first + begin);
+      if (w[begin] >= level) out[found++] = static_cast<ItemId>(first + begin);
     }
     return found;
   }

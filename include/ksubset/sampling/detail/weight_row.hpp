@@ -18,9 +18,9 @@ struct WeightKernels {
                        Index* totals);
   void (*tickets)(const void* weights, Index count, Chances chances, Index unit, Index* out);
   Index (*trials)(const void* weights, Index first, Index count, Chances chances, Draws draws,
-                  Item* out);
+                  ItemId* out);
   /// Lists the weights that are at least `level`, which is one of them.
-  Index (*reaching)(const void* weights, Index first, Index count, double level, Item* out);
+  Index (*reaching)(const void* weights, Index first, Index count, double level, ItemId* out);
 };
 
 }  // namespace ksubset::detail
@@ -99,13 +99,13 @@ class WeightRow {
 
   // These list items in ascending order, in room for n, and return how many.
 
-  Index trials(const Chances& chances, const Draws& draws, Item* out) const {
-    return chunks.list(n_, out, [&](Index i, Index count, Item* to) {
+  Index trials(const Chances& chances, const Draws& draws, ItemId* out) const {
+    return chunks.list(n_, out, [&](Index i, Index count, ItemId* to) {
       return kernels_->trials(at(i), i, count, chances, draws, to);
     });
   }
-  Index reaching(double level, Item* out) const {
-    return chunks.list(n_, out, [&](Index i, Index count, Item* to) {
+  Index reaching(double level, ItemId* out) const {
+    return chunks.list(n_, out, [&](Index i, Index count, ItemId* to) {
       return kernels_->reaching(at(i), i, count, level, to);
     });
   }

@@ -16,6 +16,7 @@ class DeviceBlock {
  public:
   static constexpr int kThreads = 256;
 
+  __device__ static constexpr int threads() { return kThreads; }
   __device__ static int rank() { return static_cast<int>(threadIdx.x); }
   __device__ static void sync() { __syncthreads(); }
   __device__ static BlockMemory& memory() {

@@ -50,9 +50,9 @@ class Crew {
       : block(own), number_(number), blocks_(blocks), meeting_(meeting) {}
 
   [[nodiscard]] KSUBSET_HD Index rank() const {
-    return Index{number_} * Block::kThreads + block.rank();
+    return Index{number_} * block.threads() + block.rank();
   }
-  [[nodiscard]] KSUBSET_HD Index size() const { return Index{blocks_} * Block::kThreads; }
+  [[nodiscard]] KSUBSET_HD Index size() const { return Index{blocks_} * block.threads(); }
 
   /// Waits for all, and makes what each has written visible to the others.
   KSUBSET_HD void sync() {
@@ -115,7 +115,7 @@ class Crew {
   KSUBSET_HD const Tally* tally(Count count) {
     Tally* const own = block.memory().tallies;
     const auto each_bucket = [&](auto body) {
-      for (int b = block.rank(); b < kCutBuckets; b += Block::kThreads) body(b);
+      for (int b = block.rank(); b < kCutBuckets; b += block.threads()) body(b);
     };
     sync();  // The last totals may still be being read.
     each_bucket([&](int b) {
@@ -123,7 +123,9 @@ class Crew {
       if (blocks_ > 1 && number_ == 0) meeting_.tallies[b] = 0;
     });
     sync();
-    count([own](Index bucket, Index amount) { Block::add(own + bucket, static_cast<Tally>(amount)); });
+    count([own](Index bucket, Index amount) {
+      Block::add(own + bucket, static_cast<Tally>(amount));
+    });
     block.sync();
     if (blocks_ == 1) return own;
     each_bucket([&](int b) {
@@ -158,7 +160,7 @@ class Crew {
   template <class T>
   KSUBSET_OUTLINE KSUBSET_HD T sum_of_first(int count, const T* slots) {
     T part{};
-    for (int i = block.rank(); i < count; i += Block::kThreads) part = part + slots[i];
+    for (int i = block.rank(); i < count; i += block.threads()) part = part + slots[i];
     return block.sum(part);
   }
 

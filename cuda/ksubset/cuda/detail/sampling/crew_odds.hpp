@@ -27,7 +27,8 @@ class CrewOdds {
       Misfit own;
       crew_.each(n_, [&](Index i) {
         double now = odds(i);
-        own = own + refit(now, odds_of_chance(chances(row_[i])), others_of(now, harmonics_, points_), damping);
+        own = own + refit(now, odds_of_chance(chances(row_[i])),
+                          others_of(now, harmonics_, points_), damping);
         set_odds(i, now);
       });
       return crew_.sum(own);
@@ -47,7 +48,7 @@ class CrewOdds {
     const Circle circle(count, n_, k_);
     const Block& block = crew_.block;
     points_ = circle.count;
-    for (int m = block.rank(); m < kMostPoints; m += Block::kThreads) {
+    for (int m = block.rank(); m < kMostPoints; m += crew_.block.threads()) {
       harmonics_[m].z = circle.point(m + 1);
     }
     block.sync();
@@ -66,7 +67,7 @@ class CrewOdds {
       }
     }
     block.sync();
-    for (int m = block.rank(); m < points_; m += Block::kThreads) {
+    for (int m = block.rank(); m < points_; m += crew_.block.threads()) {
       harmonics_[m] = Harmonic(circle, m + 1, harmonics_[m].term, k_);
     }
     block.sync();
@@ -94,7 +95,7 @@ class CrewOdds {
       });
       const Index wanted = k_ - crew_.sum(likely);
       Highest own;  // Counted from the end, so that the first attempt is the highest.
-      for (Index a = crew_.block.rank(); a < attempts; a += Block::kThreads) {
+      for (Index a = crew_.block.rank(); a < attempts; a += crew_.block.threads()) {
         if (static_cast<Index>(changes[a]) == wanted) own = own + Highest{attempts - a};
       }
       const Index best = crew_.block.sum(own).value;
@@ -121,7 +122,8 @@ class CrewOdds {
 
   [[nodiscard]] KSUBSET_OUTLINE KSUBSET_HD Moments moments(double factor) const {
     Moments own;
-    for (Index i = crew_.rank(); i < n_; i += crew_.size()) own = own + Moments::of(odds(i) * factor);
+    for (Index i = crew_.rank(); i < n_; i += crew_.size())
+      own = own + Moments::of(odds(i) * factor);
     return crew_.sum(own);
   }
 
@@ -133,7 +135,8 @@ class CrewOdds {
     for (Index attempt = 0;; ++attempt, ++stream.state.stream) {
       const double uniform = open_unit(stream.wide(item));
       const auto left = static_cast<double>(attempts - attempt);
-      if (uniform >= 2 * left * rare_odds) return;  // A bound, which saves most items the logarithms.
+      if (uniform >= 2 * left * rare_odds)
+        return;  // A bound, which saves most items the logarithms.
       const double gap = -log1p(-uniform) / log1p(rare_odds);
       if (gap >= left) return;
       attempt += static_cast<Index>(gap);

@@ -8,8 +8,8 @@ namespace ksubset::gpu::detail {
 struct CrewMemory {
   Meeting meeting;
   Marks marks;
-  Item* items;
-  Item* chosen;
+  ItemId* items;
+  ItemId* chosen;
   Key* keys;
   Index* book_starts;
 };
@@ -52,7 +52,9 @@ struct CrewRoom : CrewMemory {
 
   KSUBSET_OUTLINE KSUBSET_HD void keep(Index count, Cut cut) const {
     constexpr Index kTie = Index{1} << 32;  // Ties are counted above the keys that are clear.
-    const auto measure = [&](Index i) { return keys[i] > cut.key ? 1 : keys[i] == cut.key ? kTie : 0; };
+    const auto measure = [&](Index i) {
+      return keys[i] > cut.key ? 1 : keys[i] == cut.key ? kTie : 0;
+    };
     crew.in_order(count, measure, [&](Index i, Index before) {
       const Index own = measure(i);
       const Index ties = before / kTie;
@@ -75,13 +77,13 @@ struct CrewRoom : CrewMemory {
 
   /// The bucket in which the worth, added up from the top, reaches `needed`.
   [[nodiscard]] KSUBSET_HD Place place_of(const Tally* held, Index needed) const {
-    constexpr int kRun = kCutBuckets / Block::kThreads;
-    const int top = kCutBuckets - 1 - crew.block.rank() * kRun;
+    const int run = kCutBuckets / crew.block.threads();
+    const int top = kCutBuckets - 1 - crew.block.rank() * run;
     Index own = 0;
-    for (int b = top; b > top - kRun; --b) own += static_cast<Index>(held[b]);
+    for (int b = top; b > top - run; --b) own += static_cast<Index>(held[b]);
     needed -= crew.block.scan(own).before;
     Place found;
-    for (int b = top; b > top - kRun; --b) {
+    for (int b = top; b > top - run; --b) {
       if (needed > 0 && needed <= static_cast<Index>(held[b])) found = {b, needed};
       needed -= static_cast<Index>(held[b]);
     }

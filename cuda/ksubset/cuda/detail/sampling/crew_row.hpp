@@ -15,16 +15,15 @@ struct Marks {
   std::uint32_t* words;
 
   KSUBSET_HD static Index room(Index n) { return ceil_div(n, 16); }
-  KSUBSET_HD static std::uint32_t bit(Index item) {
-    return 1U << (item % 16 / 4 * 8 + item % 4);
-  }
+  KSUBSET_HD static std::uint32_t bit(Index item) { return 1U << (item % 16 / 4 * 8 + item % 4); }
   KSUBSET_HD void set_quad(Index first, unsigned bits) const {
     reinterpret_cast<std::uint8_t*>(words)[first / 4] = static_cast<std::uint8_t>(bits);
   }
 
   /// Lists the items below n that are marked, or those that are not, and returns how many.
   template <class Block>
-  KSUBSET_OUTLINE KSUBSET_HD Index list(Crew<Block>& crew, Index n, bool marked, Item* out) const {
+  KSUBSET_OUTLINE KSUBSET_HD Index list(Crew<Block>& crew, Index n, bool marked,
+                                        ItemId* out) const {
     const auto wanted = [&](Index word) {
       const std::uint32_t below_n = n - 16 * word >= 16 ? ~0U : bit(n) - 1;
       return (marked ? words[word] : ~words[word]) & 0x0f0f0f0fU & below_n;
@@ -34,7 +33,7 @@ struct Marks {
         [&](Index word, Index place) {
           for (std::uint32_t rest = wanted(word); rest != 0; rest &= rest - 1) {
             const Index position = Block::count_bits(~rest & (rest - 1));
-            out[place++] = static_cast<Item>(16 * word + position / 8 * 4 + position % 8);
+            out[place++] = static_cast<ItemId>(16 * word + position / 8 * 4 + position % 8);
           }
           return place;
         });
@@ -57,7 +56,7 @@ class CrewRow {
   /// Calls `use(quad)` for the quads numbered `begin`, `begin + step`, and so on below `end`.
   template <class Use>
   KSUBSET_HD void for_quads(Index begin, Index end, Index step, Use use) const {
-    constexpr int kInFlight = 4;  // loads that are issued before the first is waited for
+    constexpr int kInFlight = 4;    // loads that are issued before the first is waited for
     const RowItems items = items_;  // a copy that stays in registers
     const Index packed = lesser(end, items.packed_quads());
     for (; begin < end; begin += kInFlight * step) {
@@ -72,7 +71,8 @@ class CrewRow {
         KSUBSET_UNROLL
         for (int u = 0; u < kInFlight; ++u) {
           const Index quad = begin + u * step;
-          if (quad < packed) packs[u].low = Block::read(static_cast<const std::uint64_t*>(items.data) + quad);
+          if (quad < packed)
+            packs[u].low = Block::read(static_cast<const std::uint64_t*>(items.data) + quad);
         }
       }
       KSUBSET_UNROLL
@@ -103,7 +103,9 @@ class CrewRow {
   }
   [[nodiscard]] KSUBSET_OUTLINE KSUBSET_HD Mass mass(Chances chances, Limbs limbs) const {
     Mass own;
-    for_items([&](Index, double w) { own = own + limbs.split(w > chances.largest ? 0 : chances.size(w)); });
+    for_items([&](Index, double w) {
+      own = own + limbs.split(w > chances.largest ? 0 : chances.size(w));
+    });
     return crew_.sum(own);
   }
   [[nodiscard]] KSUBSET_OUTLINE KSUBSET_HD Capping capping(Chances chances, double level) const {
@@ -112,18 +114,19 @@ class CrewRow {
     return crew_.sum(own);
   }
 
-  KSUBSET_OUTLINE KSUBSET_HD Index trials(Chances chances, Draws draws, Item* out) const {
+  KSUBSET_OUTLINE KSUBSET_HD Index trials(Chances chances, Draws draws, ItemId* out) const {
     return pick(out, [&](const Quad& quad) {
       const RandomBlock random = draws.block(quad.first / 4);
       unsigned bits = 0;
       KSUBSET_UNROLL
       for (int c = 0; c < 4; ++c) {
-        if (passes_trial(draws, quad.first + c, random.word[c], chances(quad.w[c]))) bits |= 1U << c;
+        if (passes_trial(draws, quad.first + c, random.word[c], chances(quad.w[c])))
+          bits |= 1U << c;
       }
       return bits;
     });
   }
-  KSUBSET_OUTLINE KSUBSET_HD Index reaching(double level, Item* out) const {
+  KSUBSET_OUTLINE KSUBSET_HD Index reaching(double level, ItemId* out) const {
     return pick(out, [&](const Quad& quad) {
       unsigned bits = 0;
       KSUBSET_UNROLL
@@ -135,13 +138,14 @@ class CrewRow {
  private:
   /// Lists the items whose bits `choose(quad)` sets.
   template <class Choose>
-  KSUBSET_HD Index pick(Item* out, Choose choose) const {
+  KSUBSET_HD Index pick(ItemId* out, Choose choose) const {
     const Marks marks = marks_;
     for_quads(crew_.rank(), ceil_div(size(), 4), crew_.size(),
               [&](const Quad& quad) { marks.set_quad(quad.first, choose(quad)); });
     // Bytes past the last quad are never used, but they share its word.
     if (crew_.rank() == 0) {
-      for (Index first = round_up(size(), 4); first % 16 != 0; first += 4) marks_.set_quad(first, 0);
+      for (Index first = round_up(size(), 4); first % 16 != 0; first += 4)
+        marks_.set_quad(first, 0);
     }
     crew_.sync();
     return marks_.list(crew_, size(), true, out);

@@ -66,7 +66,8 @@ class CrewPlan {
     const bool ranks = task == Task::logits || task == Task::adaptive;
     if (ranks || options.design == Design::conditional_poisson) size_.keys = greater(size_.keys, n);
     if (ranks) size_.items = greater(size_.items, n);
-    if (task == Task::sample && options.design == Design::pivotal) size_.keys = (k_ + 1) * Index{sizeof(Stratum) / sizeof(Key)};
+    if (task == Task::sample && options.design == Design::pivotal)
+      size_.keys = (k_ + 1) * Index{sizeof(Stratum) / sizeof(Key)};
     Arena counter(nullptr, kAlignment);
     static_cast<void>(carve(counter));
     crew_bytes_ = counter.used();
@@ -96,8 +97,8 @@ class CrewPlan {
     return {{nullptr, arena.take<Tally>(most_blocks > 1 ? kCutBuckets : 0),
              arena.take<Handover>(2 * most_blocks)},
             {arena.take<std::uint32_t>(Marks::room(n_))},
-            arena.take<Item>(size_.items),
-            arena.take<Item>(k_),
+            arena.take<ItemId>(size_.items),
+            arena.take<ItemId>(k_),
             arena.take<Key>(size_.keys),
             arena.take<Index>(ceil_div(n_, kBookItems))};
   }
@@ -112,7 +113,8 @@ class CrewPlan {
 inline std::size_t most_sampling_bytes(Index rows, Index n, const SampleOptions& options) {
   const char* function = "sample_workspace_bytes";
   if (rows < 0 || n < 0 || n > kMostItems) {
-    fail(function, "the weights are ", rows, " x ", n, ", but sizes must be at least 0, and n at most ", kMostItems);
+    fail(function, "the weights are ", rows, " x ", n,
+         ", but sizes must be at least 0, and n at most ", kMostItems);
   }
   check_options(function, {options.k, options.design}, rows, n);
   Index each = 0;

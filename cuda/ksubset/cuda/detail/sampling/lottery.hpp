@@ -79,7 +79,7 @@ KSUBSET_HD void list_pivotal(const CrewLottery<Block>& lottery, Index k, Draws d
     room.crew.in_order(k + 1, decision, [&](Index j, Highest below) {
       const Index choice = strata[j].choice(below.value % 2 == 1);
       misfits += Stratum::fits(choice, j, k) ? 0 : 1;
-      if (j < k) room.chosen[j] = static_cast<Item>(choice);
+      if (j < k) room.chosen[j] = static_cast<ItemId>(choice);
       return below + decision(j);
     });
     if (room.crew.sum(misfits) == 0) return;
@@ -88,14 +88,15 @@ KSUBSET_HD void list_pivotal(const CrewLottery<Block>& lottery, Index k, Draws d
 
 /// Puts the first k of draws.wide(j) in `room.keys`, sorted. About one falls in each of k buckets.
 template <class Block>
-KSUBSET_OUTLINE KSUBSET_HD void sort_draws(const Draws& draws, Index k, const CrewRoom<Block>& room) {
-  Item* const ends = room.items;
+KSUBSET_OUTLINE KSUBSET_HD void sort_draws(const Draws& draws, Index k,
+                                           const CrewRoom<Block>& room) {
+  ItemId* const ends = room.items;
   room.each(k, [&](Index bucket) { ends[bucket] = 0; });
-  room.each(k, [&](Index j) { Block::add(ends + ticket_below(draws.wide(j), k), Item{1}); });
+  room.each(k, [&](Index j) { Block::add(ends + ticket_below(draws.wide(j), k), ItemId{1}); });
   room.crew.accumulate(ends, k);
   room.each(k, [&](Index j) {
     const std::uint64_t bits = draws.wide(j);
-    room.keys[Block::add(ends + ticket_below(bits, k), Item{1})] = bits;
+    room.keys[Block::add(ends + ticket_below(bits, k), ItemId{1})] = bits;
   });
   room.each(k, [&](Index bucket) {
     const Index begin = bucket > 0 ? ends[bucket - 1] : 0;

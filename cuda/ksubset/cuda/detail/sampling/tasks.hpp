@@ -37,15 +37,16 @@ class RowTask {
     if (verdict_.largest || !uses_weights(design)) {
       verdict_.largest ? list_heaviest() : list_blind(draws);
       const double chance = verdict_.largest ? 1 : blind_chance(design, n_, k);
-      return write(room_.chosen, k, [&](Item) { return chance; });
+      return write(room_.chosen, k, [&](ItemId) { return chance; });
     }
     const Chances chances = solve();
     if (design == Design::successive) {
       Race race{chances};
-      const double cutoff = list_earliest(row_, survey_, job_.options.epsilon, k, draws, race, room_);
-      return write(room_.chosen, k, [&](Item item) { return race.chance(row_[item], cutoff); });
+      const double cutoff =
+          list_earliest(row_, survey_, job_.options.epsilon, k, draws, race, room_);
+      return write(room_.chosen, k, [&](ItemId item) { return race.chance(row_[item], cutoff); });
     }
-    const Item* items = room_.chosen;
+    const ItemId* items = room_.chosen;
     Index size = k;
     if (design == Design::poisson) {
       items = room_.items;
@@ -57,7 +58,7 @@ class RowTask {
     } else {
       list_tickets(CrewLottery(row_, chances, chance_sum(design, k), room_), draws);
     }
-    write(items, size, [&](Item item) { return chances(row_[item]); });
+    write(items, size, [&](ItemId item) { return chances(row_[item]); });
   }
 
   KSUBSET_HD void list_blind(const Draws& draws) const {
@@ -65,7 +66,8 @@ class RowTask {
     if (design == Design::uniform) return list_uniform(draws, n_, verdict_.k, room_);
     if (design != Design::first) sort_draws(draws, verdict_.k, room_);
     crew_.each(verdict_.k, [&](Index j) {
-      room_.chosen[j] = static_cast<Item>(design == Design::first ? j : ticket_below(room_.keys[j], n_));
+      room_.chosen[j] =
+          static_cast<ItemId>(design == Design::first ? j : ticket_below(room_.keys[j], n_));
     });
   }
 
@@ -83,19 +85,21 @@ class RowTask {
     if (!spaced) sort_draws(draws, k, room_);
     const Index start = spaced ? systematic_start(draws, k, lottery.unit, lottery.total) : 0;
     crew_.each(k, [&](Index j) {
-      const Index ticket = spaced ? start + j * lottery.unit : ticket_below(room_.keys[j], lottery.total);
-      room_.chosen[j] = static_cast<Item>(lottery(ticket).item);
+      const Index ticket =
+          spaced ? start + j * lottery.unit : ticket_below(room_.keys[j], lottery.total);
+      room_.chosen[j] = static_cast<ItemId>(lottery(ticket).item);
     });
   }
 
   /// Outside `topk`, those are the positive weights, and the first zeros that make them k.
   KSUBSET_OUTLINE KSUBSET_HD void list_heaviest() const {
-    if (job_.options.design == Design::topk) return static_cast<void>(list_largest(row_, verdict_.k, room_));
+    if (job_.options.design == Design::topk)
+      return static_cast<void>(list_largest(row_, verdict_.k, room_));
     const Index spare = verdict_.k - survey_.positives;
     const auto zeros = [&](Index i) { return Index{row_[i] > 0 ? 0 : 1}; };
     crew_.in_order(n_, zeros, [&](Index i, Index before) {
       if (zeros(i) == 0 || before < spare) {
-        room_.chosen[i - before + lesser(before, spare)] = static_cast<Item>(i);
+        room_.chosen[i - before + lesser(before, spare)] = static_cast<ItemId>(i);
       }
       return before + zeros(i);
     });
@@ -108,14 +112,16 @@ class RowTask {
     faults = crew_.sum(faults);
     const double pivot = faults == 0 && k > 0 ? list_largest(row_, k, room_) : 0;
     if (faults > 0 || pivot == -kInf || k == 0) {
-      report(faults > 0 ? SampleFault::bad_weight : k > 0 ? SampleFault::too_few : SampleFault::none);
+      report(faults > 0 ? SampleFault::bad_weight
+             : k > 0    ? SampleFault::too_few
+                        : SampleFault::none);
       return spoil();
     }
     CrewOdds odds(row_, k, room_);
     odds.exponentiate(pivot);
     odds.draw({job_.random.read(), number_});
     if (writer().wants_chances()) odds.analyse();
-    write(room_.chosen, k, [&](Item item) { return odds.marginal(item); });
+    write(room_.chosen, k, [&](ItemId item) { return odds.marginal(item); });
   }
 
   KSUBSET_HD void write_probabilities() const {
@@ -148,7 +154,7 @@ class RowTask {
   }
 
   template <class Chance>
-  KSUBSET_HD void write(const Item* items, Index size, Chance chance) const {
+  KSUBSET_HD void write(const ItemId* items, Index size, Chance chance) const {
     const SampleWriter out = writer();
     size = lesser(size, out.width());
     out.finish(size, crew_.rank(), crew_.size());
@@ -163,7 +169,8 @@ class RowTask {
 
   KSUBSET_HD void report(SampleFault fault) const {
     if (fault == SampleFault::none || job_.status == nullptr || crew_.rank() != 0) return;
-    Block::set_bits(reinterpret_cast<std::uint32_t*>(job_.status), static_cast<std::uint32_t>(fault));
+    Block::set_bits(reinterpret_cast<std::uint32_t*>(job_.status),
+                    static_cast<std::uint32_t>(fault));
   }
 
   const Job& job_;

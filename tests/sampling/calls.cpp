@@ -1,0 +1,149 @@
+#include "sampling/calls.hpp"
+
+#include <random>
+
+#include "ksubset/esp/esp.hpp"
+#include "ksubset/sampling/joint.hpp"
+#include "ksubset/sampling/sample.hpp"
+
+#ifdef KSUBSET_TEST_CUDA
+#include "support/device.hpp"
+#endif
+
+namespace ksubset::test {
+namespace {
+
+Path path_named(const std::string& backend) {
+  for (const Path path : {Path::portable, Path::avx2, Path::avx512}) {
+    if (backend == name(path)) return path;
+  }
+  return Path::best;
+}
+
+}  // namespace
+
+AnyInput Request::view(const void* data) const {
+  AnyInput shape = weights.in();
+  shape.data = data;
+  shape.rows = rows();
+  if (copies > 0) shape.row_stride = 0;
+  return shape;
+}
+
+SampleOptions Request::options_with(const Index* own_counts) const {
+  SampleOptions all = options;
+  if (!counts.empty()) all.counts = {own_counts, std::ssize(counts)};
+  return all;
+}
+
+Answer::Answer(const Request& request)
+    : width(request.call == SamplingCall::probabilities
+                ? request.weights.cols()
+                : sample_width(request.options.design, request.weights.cols(), request.options.k)),
+      index(request.rows() * detail::greater<Index>(width, 0), -7),
+      probability(index.size(), -7),
+      scale(probability),
+      size(request.rows(), -7) {}
+
+SampleOutputs Answer::outputs(Index* indices, double* chances, double* scales, Index* sizes) const {
+  const Index rows = std::ssize(size);
+  return {MatrixView(indices, rows, width),
+          MatrixView(chances, rows, width),
+          MatrixView(scales, rows, width),
+          {sizes, rows}};
+}
+
+bool can_ask(const std::string& backend) {
+#ifdef KSUBSET_TEST_CUDA
+  if (backend == "cuda") return has_gpu();
+#endif
+  return backend != "cuda" && supported(path_named(backend));
+}
+
+Answer ask(const std::string& backend, const Request& request) {
+#ifdef KSUBSET_TEST_CUDA
+  if (backend == "cuda") return ask_cuda(request);
+#endif
+  if (backend == "device_code") return ask_device_code(1, 1, request);
+  if (backend == "device_block") return ask_device_code(4, 1, request);
+  if (backend == "device_crew") return ask_device_code(2, 3, request);
+  ThreadPool pool(backend == "threads" ? 3 : 1);
+  const Execution execution{&pool, nullptr, path_named(backend)};
+  AnyInput weights = request.view(request.weights.in().data);
+  const SampleOptions options = request.options_with(request.counts.data());
+  Answer answer(request);
+  const SampleOutputs outputs = answer.outputs();
+  if (request.call == SamplingCall::logits) {
+    sample_logits(weights, options.k, request.state, outputs, execution);
+  } else if (request.call == SamplingCall::probabilities) {
+    inclusion_probabilities(weights, options, outputs.probability, execution);
+  } else if (request.call == SamplingCall::adaptive) {
+    adaptive_count(weights, request.adaptive, answer.size, execution);
+  } else if (backend == "prepared") {
+    weights.rows = 1;
+    Sampler(weights, options).draw(request.state, outputs);
+  } else {
+    sample(weights, options, request.state, outputs, execution);
+  }
+  return answer;
+}
+
+Doubles joint_of(const Doubles& weights, const SampleOptions& options, const Indices& items) {
+  const Index size = items.empty() ? std::ssize(weights) : std::ssize(items);
+  Doubles joint(size * size, kNaN);
+  joint_probabilities(weights, options, MatrixView(joint.data(), size, size),
+                      items.empty() ? VectorView<const Index>() : items);
+  return joint;
+}
+
+Doubles esp_marginals(const Doubles& logits, Index k) {
+  const Index n = std::ssize(logits);
+  Doubles out(n);
+  marginals(MatrixView(logits.data(), 1, n), k, MatrixView(out.data(), 1, n),
+            {.path = Path::general});
+  return out;
+}
+
+Doubles fitted_marginals(const Doubles& weights, Index k) {
+  using namespace detail;
+  const Index n = std::ssize(weights);
+  Doubles odds(OddsRow::room(n));
+  Doubles targets(odds.size());
+  const WeightRow row(InputRows(weights), 0, nullptr, best_path(), {});
+  OddsRow(odds.data(), n, k, best_path(), {})
+      .fit(row, solve_chances(row, n, row.survey(), k, 0), targets.data());
+  odds.resize(n);
+  for (double& x : odds) x = std::log(x);
+  return esp_marginals(odds, k);
+}
+
+Indices race_from(Index entrants, const Doubles& weights, Index k, RandomState state) {
+  using namespace detail;
+  const Index n = std::ssize(weights);
+  std::vector<Key> memory(3 * n);
+  Arena arena(memory.data());
+  const Candidates room(arena, {}, n, n, n);
+  const WeightRow row(InputRows(weights), 0, nullptr, best_path(), {});
+  Race race{solve_chances(row, n, row.survey(), entrants, 0)};
+  list_earliest(row, row.survey(), 0, k, {state, 0}, race, room);
+  return {room.chosen, room.chosen + k};
+}
+
+Doubles random_weights(Spread spread, Index n, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  Doubles weights(n);
+  for (Index i = 0; i < n; ++i) {
+    const double u = detail::open_unit(random());
+    const double bell = std::log(u / (1 - u));
+    const double all[] = {0.1 + u,
+                          std::exp(std::clamp(1.5 * bell, -30.0, 30.0)),
+                          std::exp(160 * (u - 0.5)),
+                          std::exp2(-static_cast<double>(i % 120)),
+                          std::ceil(3 * u),
+                          i % 2 == 0 ? u : 0};
+    weights[i] = static_cast<float>(all[static_cast<int>(spread)]);
+  }
+  return weights;
+}
+
+}  // namespace ksubset::test
