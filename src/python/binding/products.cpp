@@ -81,10 +81,11 @@ detail::Product layer_product(const char* function, ConvPass pass, InputTensor f
   return product;
 }
 
+/// Also gathers the operands, unless `few_first` and `few_second` are left out.
 void choose_slices(const Place& place, const InArray& first, const InArray& second,
-                   const InArray& state, const OutArray& index, const OutArray& scale, int stage,
-                   Index groups, const std::optional<FilterWindow>& window,
-                   const Sampling& sampling) {
+                   const InArray& state, const OutArray& index, const OutArray& scale,
+                   const OutArray& few_first, const OutArray& few_second, int stage, Index groups,
+                   const std::optional<FilterWindow>& window, const Sampling& sampling) {
   const char* const function = "choose_slices";
   const InArray lead(scale);
   const Arguments arguments(function, "scale", lead, -1);
@@ -94,9 +95,16 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
     detail::fail(function, "state must be two contiguous integers");
   }
   if (stage < 0 || stage > 2) detail::fail(function, "stage is ", stage, ", but must be 0, 1 or 2");
-  const detail::Product product = layer_product(
-      function, static_cast<ConvPass>(stage), input_tensor(function, "first", first, lead),
-      input_tensor(function, "second", second, lead), groups, window);
+  const auto pass = static_cast<ConvPass>(stage);
+  const InputTensor operands[] = {input_tensor(function, "first", first, lead),
+                                  input_tensor(function, "second", second, lead)};
+  const detail::Product product =
+      layer_product(function, pass, operands[0], operands[1], groups, window);
+  // The gathers take matrices as they came.
+  const detail::Product whole =
+      detail::product_of(pass, operands[0], operands[1], product.groups());
+  const OutputTensor few[] = {output_tensor(function, "few_first", few_first, lead),
+                              output_tensor(function, "few_second", few_second, lead)};
 
   const auto lay_out = [&](detail::Arena& arena) {
     detail::Choice choice(function, product, sampling, arena, arguments.cols());
@@ -128,15 +136,21 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
         random.seed += static_cast<std::uint64_t>(words[0]);
         random.stream += static_cast<std::uint64_t>(words[1]);
       }
-      detail::choose(function, product, sampling, random, lay_out(arena), execution);
+      const detail::Choice choice = lay_out(arena);
+      detail::choose(function, product, sampling, random, choice, execution);
+      if (few[0].given())
+        detail::gather_operands(function, whole, choice, few[0], few[1], execution);
     } else {
 #if KSUBSET_PYTHON_CUDA
       detail::Arena arena(execution.workspace, kAlignment);
+      const detail::Choice choice = lay_out(arena);
       execution.workspace = static_cast<std::byte*>(execution.workspace) + own_bytes;
       execution.workspace_bytes -= own_bytes;
       gpu::detail::choose(function, product, sampling,
-                          {offset, reinterpret_cast<const RandomState*>(words.data)},
-                          lay_out(arena), execution);
+                          {offset, reinterpret_cast<const RandomState*>(words.data)}, choice,
+                          execution);
+      if (few[0].given())
+        gpu::detail::gather_operands(function, whole, choice, few[0], few[1], execution);
 #endif
     }
   });
@@ -181,8 +195,8 @@ void bind_products(nb::module_& module) {
   });
   module.def("choose_slices", choose_slices, nb::arg("place"), array_arg("first"),
              array_arg("second").none(), array_arg("state").none(), array_arg("index"),
-             array_arg("scale"), nb::arg("stage"), nb::arg("groups"), nb::arg("window").none(),
-             nb::arg("sampling"));
+             array_arg("scale"), array_arg("few_first").none(), array_arg("few_second").none(),
+             nb::arg("stage"), nb::arg("groups"), nb::arg("window").none(), nb::arg("sampling"));
   module.def("gather_slices", move_slices, nb::arg("place"), array_arg("x"), array_arg("index"),
              array_arg("scale"), array_arg("out"), nb::arg("axis"), nb::arg("group_axis"),
              nb::arg("scaled"), nb::arg("back"));

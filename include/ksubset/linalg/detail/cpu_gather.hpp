@@ -46,10 +46,11 @@ class CpuGather {
     }
 
     const Index slots = slices_.items.size;
+    const Index streams = lesser<Index>(slices_.row_count(), 4);
     const Index tile_slots =
-        shuffler_ != nullptr ? slots : lesser(ceil_div(kTaskElements, slices_.run.size), slots);
-    Index chunk_rows = ceil_div(kTaskElements, tile_slots * slices_.run.size);
-    if (shuffler_ != nullptr) chunk_rows = round_up(chunk_rows, 4);
+        shuffler_ != nullptr ? slots
+                             : lesser(ceil_div(kTaskElements, streams * slices_.run.size), slots);
+    const Index chunk_rows = round_up(ceil_div(kTaskElements, tile_slots * slices_.run.size), 4);
     const Index tiles = ceil_div(slots, tile_slots);
     const Index chunk_tasks = slices_.groups.size * tiles;
     const Index tasks = ceil_div(slices_.row_count(), chunk_rows) * chunk_tasks;
@@ -62,7 +63,7 @@ class CpuGather {
   }
 
  private:
-  static constexpr Index kTaskElements = 1 << 15;
+  static constexpr Index kTaskElements = 1 << 16;
 
   void lay_out(Arena& arena) {
     sources_ = arena.take<SlotSource>(slices_.count());
@@ -151,10 +152,8 @@ class CpuGather {
       if (shuffler_ != nullptr) {
         return shuffler_->shuffle_rows(in.address(from), out.address(to), recipes_[group], rows);
       }
-      for (Index row = 0; row < rows.count; ++row) {
-        copy_runs_(in.address(from + rows.from[row]), out.address(to + rows.to[row]), slices_,
-                   sources_ + group * slices_.items.size + first, slots);
-      }
+      copy_runs_(in.address(from), out.address(to), slices_,
+                 sources_ + group * slices_.items.size + first, slots, rows);
     });
   }
 

@@ -29,7 +29,9 @@ class CpuNorms {
     by_columns_ = kernels_ != nullptr && (run.size < kLongRun || !run.reads.all());
     pitch_ = gapless_ ? run.size : round_up(run.size, kWidestVector);
     tile_items_ = greater<Index>(kTileColumns / greater<Index>(pitch_, 1), 1);
-    chunk_rows_ = greater(RowBatch::kMost, round_up(ceil_div(slices_.row_count(), kMostChunks), 4));
+    const Index line = greater<Index>(lesser(tile_items_, slices_.items.size) * run.size, 1);
+    const Index rows = greater(kTaskElements / line, ceil_div(slices_.row_count(), kMostChunks));
+    chunk_rows_ = round_up(greater(rows, kLeastRows), 4);
   }
 
   /// Calls `use(slice, norm)` for each slice, those of the first group first.
@@ -64,15 +66,19 @@ class CpuNorms {
  private:
   static constexpr Index kLongRun = 64;
   static constexpr Index kWidestVector = 16;
-  /// Their sums take half of a first-level cache.
-  static constexpr Index kTileColumns = 2048;
+  /// Whole rows make the longest streams, which is worth sums that spill to the second-level cache.
+  static constexpr Index kTileColumns = 8192;
+  static constexpr Index kTaskElements = 1 << 17;
+  /// Folding a tile's columns costs about as much as eight rows do.
+  static constexpr Index kLeastRows = 64;
   static constexpr Index kMostChunks = 64;
 
   [[nodiscard]] Index chunks() const {
     return slices_.elements() == 0 ? 0 : ceil_div(slices_.row_count(), chunk_rows_);
   }
   [[nodiscard]] Index worker_columns() const {
-    return by_columns_ ? round_up(tile_items_ * pitch_, kWidestVector) : 0;
+    return by_columns_ ? round_up(lesser(tile_items_, slices_.items.size) * pitch_, kWidestVector)
+                       : 0;
   }
 
   void lay_out(Arena& arena) {

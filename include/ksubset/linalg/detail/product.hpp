@@ -223,6 +223,11 @@ struct OperandMoves {
 
   OperandMoves(const char* function, const Product& product, const Choice& choice,
                const OutputTensor& first, const OutputTensor& second) {
+    const Index count = product.first.cut.items(first.shape);
+    if (count > choice.slots || count != product.second.cut.items(second.shape)) {
+      fail(function, "the gathered operands ", first.shape, " and ", second.shape,
+           " must have one count of items, at most ", choice.slots);
+    }
     const bool scale_first = first.shape.count() < second.shape.count();
     moves[0] = move_of(function, product.first.tensor, product.first.cut, choice.kept(scale_first),
                        first, false);

@@ -14,7 +14,7 @@ namespace ksubset::detail {
 /// Where some rows start, in elements. Kernels take rows in fours, and may read the entries up to
 /// the next multiple of four, which repeat the last row.
 struct RowBatch {
-  static constexpr Index kMost = 64;
+  static constexpr Index kMost = 256;
 
   Index count = 0;
   Index from[kMost + 3];
@@ -88,23 +88,25 @@ struct SliceKernels {
   void (*add_squares)(const void* from, Index size, const RowBatch& rows, double factor,
                       double* sums);
   void (*copy_runs)(const void* from, void* to, const Slices& slices, const SlotSource* sources,
-                    Index slots);
+                    Index slots, const RowBatch& rows);
   void (*shuffle_rows)(const void* from, void* to, const RowRecipe& recipe, const RowBatch& rows);
 };
 
 /// The plain version of copy_runs, for any strides.
 template <class T>
 void copy_runs_plainly(const void* from, void* to, const Slices& slices, const SlotSource* sources,
-                       Index slots) {
+                       Index slots, const RowBatch& rows) {
   using Real = RealOf<T>;
   const Loop run = slices.run;
-  for (Index slot = 0; slot < slots; ++slot) {
-    const auto [item, scale] = sources[slot];
-    for (Index i = 0; i < run.size; ++i) {
-      const Index at = item * slices.items.from + i * run.from;
-      const Real value =
-          item < 0 ? 0 : convert<Real>(static_cast<const T*>(from)[at]) * static_cast<Real>(scale);
-      static_cast<T*>(to)[slot * slices.items.to + i * run.to] = convert<T>(value);
+  for (Index row = 0; row < rows.count; ++row) {
+    for (Index slot = 0; slot < slots; ++slot) {
+      const auto [item, scale] = sources[slot];
+      T* out = static_cast<T*>(to) + rows.to[row] + slot * slices.items.to;
+      for (Index i = 0; i < run.size; ++i) {
+        const Index at = rows.from[row] + item * slices.items.from + i * run.from;
+        const Real value = item < 0 ? 0 : convert<Real>(static_cast<const T*>(from)[at]);
+        out[i * run.to] = convert<T>(value * static_cast<Real>(scale));
+      }
     }
   }
 }

@@ -1,5 +1,7 @@
-// Norms and gathers wait for memory, so the arithmetic can be generous: floats are widened before
-// they are squared, which needs no scaling, and doubles are multiplied by the caller's `factor`.
+// Norms and gathers wait for memory, which serves one core faster in several streams than in one.
+// So each loop works on four rows at once, a quarter of the batch apart: each stream then goes on
+// where it left off, and the processor prefetches it. The arithmetic can be generous. Floats are
+// widened before they are squared, and doubles are multiplied by the caller's `factor`.
 
 /// The sums of squares of one vector's lanes, in double.
 template <class Real>
@@ -28,21 +30,43 @@ struct WideSquares {
   }
 };
 
+/// `Count` rows of a batch, from `row` on and `apart` from each other.
+template <class T, int Count>
+struct Streams {
+  T* at[Count];
+
+  KSUBSET_INLINE Streams(T* first, const Index* offsets, Index row, Index apart) {
+    KSUBSET_UNROLL
+    for (int s = 0; s < Count; ++s) at[s] = first + offsets[row + s * apart];
+  }
+};
+
 /// The sum of the squares of `size` contiguous elements of each row.
 template <Scalar T>
 double sum_squares(const void* from, Index size, const RowBatch& rows, double factor) {
   using Real = RealOf<T>;
   constexpr Index kStep = kLanes<Real>;
+  const T* first = static_cast<const T*>(from);
   WideSquares<Real> sums[4];
-  for (Index row = 0; row < rows.count; ++row) {
-    const T* run = static_cast<const T*>(from) + rows.from[row];
-    Index i = 0;
-    for (; i + 4 * kStep <= size; i += 4 * kStep) {
+  // Rows that are left over make four streams of their own quarters.
+  const Index apart = rows.count / 4;
+  const Index quarter = size / (4 * kStep) * kStep;
+  const Index quarters[] = {0, quarter, 2 * quarter, 3 * quarter};
+  for (Index row = 0; row < rows.count; row = row + 1 == apart ? 4 * apart : row + 1) {
+    const bool alone = row >= apart;
+    const auto lines = alone ? Streams<const T, 4>(first + rows.from[row], quarters, 0, 1)
+                             : Streams<const T, 4>(first, rows.from, row, apart);
+    const Index shared = alone ? quarter : size / kStep * kStep;
+    for (Index i = 0; i < shared; i += kStep) {
       KSUBSET_UNROLL
-      for (int v = 0; v < 4; ++v) sums[v].add(load(run + i + v * kStep), factor);
+      for (int s = 0; s < 4; ++s) sums[s].add(load(lines.at[s] + i), factor);
     }
-    for (; i + kStep <= size; i += kStep) sums[0].add(load(run + i), factor);
-    if (i < size) sums[1].add(load_first(run + i, size - i, Real{0}), factor);
+    for (int s = 0; s < (alone ? 1 : 4); ++s) {
+      const T* line = first + rows.from[row + s * apart];
+      Index i = alone ? 4 * quarter : shared;
+      for (; i + kStep <= size; i += kStep) sums[0].add(load(line + i), factor);
+      if (i < size) sums[1].add(load_first(line + i, size - i, Real{0}), factor);
+    }
   }
   Vec<double> total{};
   KSUBSET_UNROLL
@@ -57,18 +81,17 @@ void add_squares(const void* from, Index size, const RowBatch& rows, double fact
   constexpr Index kStep = kLanes<Real>;
   const Index whole = size / kStep * kStep;
   const T* first = static_cast<const T*>(from);
-  Index row = 0;
-  for (; row + 4 <= rows.count; row += 4) {
-    const T* const lines[] = {first + rows.from[row], first + rows.from[row + 1],
-                              first + rows.from[row + 2], first + rows.from[row + 3]};
+  const Index apart = rows.count / 4;
+  for (Index row = 0; row < apart; ++row) {
+    const Streams<const T, 4> lines(first, rows.from, row, apart);
     for (Index i = 0; i < whole; i += kStep) {
       WideSquares<Real> squares;
       KSUBSET_UNROLL
-      for (const T* line : lines) squares.add(load(line + i), factor);
+      for (const T* line : lines.at) squares.add(load(line + i), factor);
       squares.add_to(sums + i);
     }
   }
-  for (; row < rows.count; ++row) {
+  for (Index row = 4 * apart; row < rows.count; ++row) {
     for (Index i = 0; i < whole; i += kStep) {
       WideSquares<Real> squares;
       squares.add(load(first + rows.from[row] + i), factor);
@@ -77,33 +100,47 @@ void add_squares(const void* from, Index size, const RowBatch& rows, double fact
   }
   if (whole == size) return;
   WideSquares<Real> squares;
-  for (row = 0; row < rows.count; ++row) {
+  for (Index row = 0; row < rows.count; ++row) {
     squares.add(load_first(first + rows.from[row] + whole, size - whole, Real{0}), factor);
   }
   squares.add_to(sums + whole);
 }
 
-/// Writes `slots` runs of one row. A run is contiguous and fills at least one vector; its last
-/// vector overlaps the one before, so there is no remainder.
-template <Scalar T>
-void copy_runs(const void* from, void* to, const Slices& slices, const SlotSource* sources,
-               Index slots) {
+template <Scalar T, int Count>
+KSUBSET_INLINE void copy_streams(Streams<const T, Count> in, Streams<T, Count> out,
+                                 const Slices& slices, const SlotSource* sources, Index slots) {
   using Real = RealOf<T>;
   const Index last = slices.run.size - kLanes<Real>;
   const Index from_stride = slices.items.from;
   const Index to_stride = slices.items.to;
   for (Index slot = 0; slot < slots; ++slot) {
-    T* out = static_cast<T*>(to) + slot * to_stride;
-    const auto [item, scale] = sources[slot];
-    if (item < 0) {
-      for (Index i = 0; i < last; i += kLanes<Real>) store(out + i, Vec<Real>{});
-      store(out + last, Vec<Real>{});
-      continue;
+    const Index item = sources[slot].item;
+    const Vec<Real> factor = splat(static_cast<Real>(sources[slot].scale));
+    for (Index i = 0;; i = lesser(i + kLanes<Real>, last)) {
+      KSUBSET_UNROLL
+      for (int s = 0; s < Count; ++s) {
+        store(out.at[s] + slot * to_stride + i,
+              item < 0 ? Vec<Real>{} : load(in.at[s] + item * from_stride + i) * factor);
+      }
+      if (i == last) break;
     }
-    const T* run = static_cast<const T*>(from) + item * from_stride;
-    const Vec<Real> factor = splat(static_cast<Real>(scale));
-    for (Index i = 0; i < last; i += kLanes<Real>) store(out + i, load(run + i) * factor);
-    store(out + last, load(run + last) * factor);
+  }
+}
+
+/// Writes `slots` runs of each row. A run is contiguous and fills at least one vector; its last
+/// vector overlaps the one before, so there is no remainder.
+template <Scalar T>
+void copy_runs(const void* from, void* to, const Slices& slices, const SlotSource* sources,
+               Index slots, const RowBatch& rows) {
+  const T* in = static_cast<const T*>(from);
+  T* out = static_cast<T*>(to);
+  const Index apart = rows.count / 4;
+  for (Index row = 0; row < apart; ++row) {
+    copy_streams<T, 4>({in, rows.from, row, apart}, {out, rows.to, row, apart}, slices, sources,
+                       slots);
+  }
+  for (Index row = 4 * apart; row < rows.count; ++row) {
+    copy_streams<T, 1>({in, rows.from, row, 0}, {out, rows.to, row, 0}, slices, sources, slots);
   }
 }
 
@@ -139,14 +176,10 @@ void shuffle_rows(const void* from, void* to, const RowRecipe& recipe, const Row
   using Real = RealOf<T>;
   const RowRecipe plan = recipe;
   const auto* scales = static_cast<const Real*>(plan.scales);
-  for (Index row = 0; row < rows.count; row += 4) {
-    const T* in[4];
-    T* out[4];
-    KSUBSET_UNROLL
-    for (int r = 0; r < 4; ++r) {
-      in[r] = static_cast<const T*>(from) + rows.from[row + r];
-      out[r] = static_cast<T*>(to) + rows.to[row + r];
-    }
+  const Index apart = ceil_div(rows.count, 4);
+  for (Index row = 0; row < apart; ++row) {
+    const Streams<const T, 4> in(static_cast<const T*>(from), rows.from, row, apart);
+    const Streams<T, 4> out(static_cast<T*>(to), rows.to, row, apart);
     for (const Shuffle* step = plan.shuffles; step != plan.shuffles + plan.shuffle_count; ++step) {
       const Index source = step->from;
       const Index target = step->to;
@@ -154,14 +187,15 @@ void shuffle_rows(const void* from, void* to, const RowRecipe& recipe, const Row
       const Vec<Real> factor = load(scales + target);
       KSUBSET_UNROLL
       for (int r = 0; r < 4; ++r) {
-        const Vec<float> found = permute_lanes(cast<Vec<float>>(load(in[r] + source)), lanes);
-        store(out[r] + target, cast<Vec<Real>>(zero_where(lanes < 0, found)) * factor);
+        const Vec<float> found = permute_lanes(cast<Vec<float>>(load(in.at[r] + source)), lanes);
+        store(out.at[r] + target, cast<Vec<Real>>(zero_where(lanes < 0, found)) * factor);
       }
     }
     for (Index col = plan.rest; col < plan.size; ++col) {
       const Index source = plan.columns[col].item;
       for (int r = 0; r < 4; ++r) {
-        out[r][col] = convert<T>(source < 0 ? Real{0} : convert<Real>(in[r][source]) * scales[col]);
+        out.at[r][col] =
+            convert<T>(source < 0 ? Real{0} : convert<Real>(in.at[r][source]) * scales[col]);
       }
     }
   }

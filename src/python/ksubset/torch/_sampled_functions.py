@@ -191,7 +191,8 @@ def sampled_conv2d(  # type: ignore[misc]
             x = functional.pad(x, (0, 1 - reach[1] % 2, 0, 1 - reach[0] % 2))
     else:
         raise ValueError(
-            f"{function}: padding is '{padding}', but must be sizes, 'valid', or with stride 1 'same'"
+            f"{function}: padding is '{padding}', but must be sizes, 'valid' or, "
+            "with a stride of 1, 'same'"
         )
     image = x.shape[2], x.shape[3]
     padded = image[0] + 2 * zeros[0], image[1] + 2 * zeros[1]

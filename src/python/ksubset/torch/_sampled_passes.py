@@ -10,18 +10,19 @@ from ksubset._products import Sampling
 from ksubset.torch._dense_layers import Dense
 from ksubset.torch._operator import are_plain
 from ksubset.torch._slice_operators import (
+    AXES,
     FORWARD,
     GRAD_INPUT,
     GRAD_WEIGHT,
     choose_slices,
     gather_slices,
+    sample_operands,
+    takes_scales,
+    zeros_after,
 )
 
 # Index and scale, with a row for each group.
 Choice = tuple[Tensor, Tensor]
-
-# For each pass, the axis of each operand that is sampled, and the axis that groups are runs of.
-_AXES = {FORWARD: ((1, 1), (1, 0)), GRAD_INPUT: ((1, 1), (0, 0)), GRAD_WEIGHT: ((0, 0), (0, 0))}
 
 
 def count_from_ratio(n: int, ratio: float, min_k: int) -> int:
@@ -45,6 +46,22 @@ def _can_wait_for(x: Tensor) -> bool:
     return are_plain((x,)) and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def _items(dense: Dense, stage: int, first: Tensor) -> int:
+    return first.shape[0] if stage == GRAD_WEIGHT else first.shape[1] // dense.groups
+
+
+def _size_varies(sampling: Sampling) -> bool:
+    return sampling.ratio is None or sampling.design == "poisson"
+
+
+def _options(dense: Dense, stage: int, sampling: Sampling, first: Tensor) -> tuple[Any, ...]:
+    """What the operators that choose take after their tensors."""
+    slots = _items(dense, stage, first)
+    if sampling.ratio is not None and not _size_varies(sampling):
+        slots = max(count_from_ratio(slots, sampling.ratio, sampling.min_k), 1)
+    return slots, stage, dense.groups, dense.window(), *sampling._fields()
+
+
 def _choose(
     dense: Dense,
     stage: int,
@@ -53,13 +70,8 @@ def _choose(
     second: Tensor | None,
     state: Tensor | None,
 ) -> Choice:
-    n = first.shape[0] if stage == GRAD_WEIGHT else first.shape[1] // dense.groups
-    ratio = None if sampling.design == "poisson" else sampling.ratio
-    slots = n if ratio is None else max(count_from_ratio(n, ratio, sampling.min_k), 1)
-    operands = first.detach(), None if second is None else second.detach()
-    geometry = stage, dense.groups, dense.window()
-    index, scale = choose_slices(*operands, state, slots, *geometry, *sampling._fields())
-    if ratio is None and _can_wait_for(index):
+    index, scale = choose_slices(first, second, state, *_options(dense, stage, sampling, first))
+    if _size_varies(sampling) and _can_wait_for(index):
         slots = max(int((index >= 0).sum(1).max()), 1)
         return index[:, :slots].contiguous(), scale[:, :slots].contiguous()
     return index, scale
@@ -67,35 +79,31 @@ def _choose(
 
 def _gather(x: Tensor, choice: Choice, stage: int, operand: int, scaled: bool) -> Tensor:
     index, scale = choice
-    axis, group_axis = _AXES[stage][operand]
+    axis, group_axis = AXES[stage][operand]
     size = index.numel() if axis == group_axis else index.shape[1]
     gathered: Tensor = gather_slices(x, index, scale, size, axis, group_axis, scaled, False)
     return gathered
 
 
-def _gather_both(
-    first: Tensor, second: Tensor, choice: Choice, stage: int
-) -> tuple[Tensor, Tensor]:
-    scale_first = False
-    if first.numel() < second.numel():  # a branch, since the sizes may be symbolic
-        scale_first = True
-    # The second operand was read last, so more of it is still in the cache.
-    second = _gather(second, choice, stage, 1, not scale_first)
-    return _gather(first, choice, stage, 0, scale_first), second
-
-
-def _sampled_operands(
+def _sample(
     dense: Dense,
     stage: int,
     sampling: Sampling | None,
     first: Tensor,
     second: Tensor,
     state: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    n = first.shape[0] if stage == GRAD_WEIGHT else first.shape[1] // dense.groups
-    if sampling is None or not _drops_any(sampling, n):
-        return first, second
-    return _gather_both(first, second, _choose(dense, stage, sampling, first, second, state), stage)
+) -> tuple[Tensor, Tensor, Choice | None]:
+    """The operands of a pass's dense call, and its choice unless it keeps everything."""
+    if sampling is None or not _drops_any(sampling, _items(dense, stage, first)):
+        return first, second, None
+    if not _size_varies(sampling):
+        options = _options(dense, stage, sampling, first)
+        first, second, index, scale = sample_operands(first, second, state, *options)
+        return first, second, (index, scale)
+    choice = _choose(dense, stage, sampling, first, second, state)
+    scale_first = takes_scales(first, second)
+    first = _gather(first, choice, stage, 0, scale_first)
+    return first, _gather(second, choice, stage, 1, not scale_first), choice
 
 
 def _spoilt_by(grad: Tensor, choice: Choice) -> Choice:
@@ -159,12 +167,12 @@ class _EstimatedGradients(torch.autograd.Function):
         plan, dense = ctx.plan, ctx.plan.dense
         grads: list[Tensor | None] = [None] * 10
         if weight is not None:
-            operands = _sampled_operands(dense, GRAD_INPUT, plan.grad_input, grad, weight, state)
+            operands = _sample(dense, GRAD_INPUT, plan.grad_input, grad, weight, state)[:2]
             through_sample = ctx.sampled_forward and plan.grad_input is None
             grads[3 if through_sample else 0] = dense.grad_input(*operands)
         if x is not None:
             if index is None:
-                operands = _sampled_operands(dense, GRAD_WEIGHT, plan.grad_weight, x, grad, state)
+                operands = _sample(dense, GRAD_WEIGHT, plan.grad_weight, x, grad, state)[:2]
             else:
                 reads_all = plan.grad_weight.weights == "both"
                 choice = _spoilt_by(grad, (index, scale)) if reads_all else (index, scale)
@@ -189,10 +197,7 @@ def sampled_product(
     forward, grad_input, grad_weight = samplings
     if x.numel() == 0 or weight.numel() == 0:
         return dense.forward(x, weight, bias), None
-    choice = few_x = few_weight = None
-    if forward is not None and _drops_any(forward, weight.shape[1]):
-        choice = _choose(dense, FORWARD, forward, x, weight, state)
-        few_x, few_weight = _gather_both(x, weight, choice, FORWARD)
+    few_x, few_weight, choice = _sample(dense, FORWARD, forward, x, weight, state)
 
     samples_input = _drops_any(grad_input, weight.shape[0] // dense.groups)
     samples_weight = _drops_any(grad_weight, x.shape[0])
@@ -202,7 +207,13 @@ def sampled_product(
     if not (weight.requires_grad and (samples_weight or choice is not None)):
         grad_weight = None
     if not torch.is_grad_enabled() or (grad_input is None and grad_weight is None):
-        return dense.forward(_either(few_x, x), _either(few_weight, weight), bias), choice
+        return dense.forward(few_x, few_weight, bias), choice
+
+    if choice is None and state is not None and torch.compiler.is_compiling():
+        # The compiler may move a draw that the output does not need to the backward graph, or put
+        # it in both, and the two operands would then be gathered by different samples.
+        zeros = zeros_after(state, weight.shape[0], weight.dtype)
+        bias = zeros if bias is None else bias + zeros
 
     batch = index = scale = None
     # Any probabilities that are positive wherever `x` is not 0 keep a random design unbiased, so
@@ -211,5 +222,6 @@ def sampled_product(
         index, scale = _choose(dense, GRAD_WEIGHT, grad_weight, x, None, state)
         batch = _gather(x, (index, scale), GRAD_WEIGHT, 0, False)
     plan = _Backward(dense, grad_input, grad_weight)
-    inputs = x, weight, bias, few_x, few_weight, batch, index, scale, state
+    few = (None, None) if choice is None else (few_x, few_weight)
+    inputs = x, weight, bias, *few, batch, index, scale, state
     return _EstimatedGradients.apply(*inputs, plan), choice

@@ -14,6 +14,14 @@ from ksubset.torch._tensors import launch
 # The passes, numbered as the extension numbers them.
 FORWARD, GRAD_INPUT, GRAD_WEIGHT = range(3)
 
+# For each pass, the axis of each operand that is sampled, and the axis that groups are runs of.
+AXES = {FORWARD: ((1, 1), (1, 0)), GRAD_INPUT: ((1, 1), (0, 0)), GRAD_WEIGHT: ((0, 0), (0, 0))}
+
+_CHOOSING = (
+    "Tensor? state, SymInt slots, int stage, int groups, SymInt[]? window, str design, "
+    "float ratio, float? share, int min_k, float epsilon, str weights, bool scaled"
+)
+
 
 def memory_format_of(x: Tensor) -> torch.memory_format:
     """The format that a four-dimensional `x` is nearer to, cropped or not."""
@@ -25,7 +33,54 @@ def _readable(x: Tensor) -> object:
     return to_dlpack(x if 1 in x.stride() else x.contiguous())
 
 
+def _empty_slices(x: Tensor, axis: int, size: int) -> Tensor:
+    """A tensor in the layout of `x`, with no gaps, and `size` slices."""
+    shape = list(x.shape)
+    shape[axis] = size
+    if x.ndim == 2 and 0 < x.stride(0) < x.stride(1):
+        return x.new_empty_strided(shape, (1, shape[0]))
+    layout = memory_format_of(x) if x.ndim == 4 else None
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+
+
+def takes_scales(first: Tensor, second: Tensor) -> bool:
+    """Whether `first` does, as in the extension: the smaller operand is scaled."""
+    if first.numel() < second.numel():  # noqa: SIM103 - a symbolic size must become a bool
+        return True
+    return False
+
+
 class _SliceOperator(Operator):
+    """The autograd nodes of these save indices alone. Operator's own would save the operands, and
+    so hold all the activations that were not sampled."""
+
+    def remember(self, ctx: Any, outputs: Any, *args: Any) -> None:
+        """Saves the index and scale, and sets `ctx.adjoints`: the options of `gather_slices` that
+        take each leading output's gradient to the leading argument's."""
+        raise NotImplementedError
+
+    def _function(self, base: type, run: Callable[..., Any]) -> Any:
+        def forward(ctx: Any, *args: Any) -> Any:
+            outputs = run(*args)
+            ctx.set_materialize_grads(False)
+            ctx.arguments = len(args)
+            self.remember(ctx, outputs, *args)
+            return outputs
+
+        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Any, ...]:
+            choice = ctx.saved_tensors
+            moved = [
+                gather_slices(grad, *choice, *options) if needed and grad is not None else None
+                for grad, options, needed in zip(
+                    grads, ctx.adjoints, ctx.needs_input_grad, strict=False
+                )
+            ]
+            return *moved, *(None,) * (ctx.arguments - len(moved))
+
+        function = super()._function(base, run)
+        function.forward, function.backward = staticmethod(forward), staticmethod(backward)
+        return function
+
     def batch(self, size: int, dims: Sequence[int | None], *args: Any) -> tuple[Any, Any]:
         """Each member of the batch has a sample of its own, so they go one by one."""
         results = [
@@ -39,24 +94,25 @@ class _SliceOperator(Operator):
         ]
         if isinstance(results[0], Tensor):
             return torch.stack(results), 0
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
+        return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), 0
 
 
 class _ChooseSlices(_SliceOperator):
     """Index and scale, with `slots` for each group. `window` is None for a linear layer."""
 
     name = "choose_slices"
-    schema = (
-        "(Tensor first, Tensor? second, Tensor? state, SymInt slots, int stage, int groups, "
-        "SymInt[]? window, str design, float ratio, float? share, int min_k, float epsilon, "
-        "str weights, bool scaled) -> (Tensor, Tensor)"
-    )
+    schema = f"(Tensor first, Tensor? second, {_CHOOSING}) -> (Tensor, Tensor)"
 
     def allocate(
         self, first: Tensor, second: Any, state: Any, slots: int, stage: int, groups: int, *_: Any
-    ) -> tuple[Tensor, Tensor]:
-        shape = (1 if stage == GRAD_WEIGHT else groups, slots)
-        return first.new_empty(shape, dtype=torch.int64), first.new_empty(shape, dtype=torch.double)
+    ) -> tuple[Tensor, ...]:
+        shape, device = (1 if stage == GRAD_WEIGHT else groups, slots), first.device
+        index = torch.empty(shape, dtype=torch.int64, device=device)
+        return index, torch.empty(shape, dtype=torch.float64, device=device)
+
+    def remember(self, ctx: Any, outputs: Any, *args: Any) -> None:
+        ctx.mark_non_differentiable(*outputs)
+        ctx.adjoints = ()
 
     def compute(
         self,
@@ -70,14 +126,45 @@ class _ChooseSlices(_SliceOperator):
         window: Sequence[int] | None,
         *fields: Any,
     ) -> None:
+        *few, index, scale = map(to_dlpack, outputs)
         arrays = (
             _readable(first),
             None if second is None else _readable(second),
             None if state is None else to_dlpack(state.contiguous()),
-            *map(to_dlpack, outputs),
+            index,
+            scale,
+            *(few or (None, None)),
         )
         sampling = _native.products.sampling(*fields)
         launch(_native.products.choose_slices, first, *arrays, stage, groups, window, sampling)
+
+
+class _SampleOperands(_ChooseSlices):
+    """Both operands gathered, and then what `choose_slices` returns, for the price of one call."""
+
+    name = "sample_operands"
+    schema = f"(Tensor first, Tensor second, {_CHOOSING}) -> (Tensor, Tensor, Tensor, Tensor)"
+
+    def allocate(
+        self, first: Tensor, second: Any, state: Any, slots: int, stage: int, groups: int, *_: Any
+    ) -> tuple[Tensor, ...]:
+        index, scale = super().allocate(first, second, state, slots, stage, groups)
+        few = (
+            _empty_slices(x, axis, index.numel() if axis == group_axis else slots)
+            for x, (axis, group_axis) in zip((first, second), AXES[stage], strict=True)
+        )
+        return *few, index, scale
+
+    def remember(self, ctx: Any, outputs: Any, *args: Any) -> None:
+        first, second, _, _, stage, *_ = args
+        constants = (few for few, x in zip(outputs, args[:2], strict=False) if not x.requires_grad)
+        ctx.mark_non_differentiable(*constants, *outputs[2:])
+        ctx.save_for_backward(*outputs[2:])
+        scaled = 0 if takes_scales(first, second) else 1
+        ctx.adjoints = [
+            (args[operand].shape[axis], axis, group_axis, operand == scaled, True)
+            for operand, (axis, group_axis) in enumerate(AXES[stage])
+        ]
 
 
 class _GatherSlices(_SliceOperator):
@@ -91,15 +178,7 @@ class _GatherSlices(_SliceOperator):
     )
 
     def allocate(self, x: Tensor, index: Any, scale: Any, size: int, axis: int, *_: Any) -> Tensor:
-        shape = list(x.shape)
-        shape[axis] = size
-        if x.ndim == 4:
-            return torch.empty(
-                shape, dtype=x.dtype, device=x.device, memory_format=memory_format_of(x)
-            )
-        if x.ndim == 2 and 0 < x.stride(0) < x.stride(1):
-            return x.new_empty_strided(shape, (1, shape[0]))
-        return x.new_empty(shape)
+        return _empty_slices(x, axis, size)
 
     def compute(
         self, out: Tensor, x: Tensor, index: Tensor, scale: Tensor, size: int, *options: Any
@@ -107,24 +186,26 @@ class _GatherSlices(_SliceOperator):
         arrays = map(to_dlpack, (index.contiguous(), scale.contiguous(), out))
         launch(_native.products.gather_slices, x, _readable(x), *arrays, *options)
 
-    def _function(self, base: type, run: Callable[..., Any]) -> Any:
-        """Operator's own would save `x`, and so hold all the activations that were not sampled."""
+    def remember(self, ctx: Any, outputs: Any, *args: Any) -> None:
+        x, index, scale, _, axis, group_axis, scaled, back = args
+        ctx.save_for_backward(index, scale)
+        ctx.adjoints = [(x.shape[axis], axis, group_axis, scaled, not back)]
 
-        def forward(ctx: Any, x: Tensor, index: Tensor, scale: Tensor, *options: Any) -> Any:
-            _, axis, group_axis, scaled, back = options
-            ctx.set_materialize_grads(False)
-            ctx.save_for_backward(index, scale)
-            ctx.adjoint = x.shape[axis], axis, group_axis, scaled, not back
-            return run(x, index, scale, *options)
 
-        def backward(ctx: Any, grad: Tensor | None) -> tuple[Any, ...]:
-            moved = None if grad is None else self(grad, *ctx.saved_tensors, *ctx.adjoint)
-            return moved, *(None,) * 7
+class _ZerosAfter(_SliceOperator):
+    """Zeros that a compiler takes to depend on `state`."""
 
-        function = super()._function(base, run)
-        function.forward, function.backward = staticmethod(forward), staticmethod(backward)
-        return function
+    name = "zeros_after"
+    schema = "(Tensor state, SymInt size, ScalarType dtype) -> Tensor"
+
+    def allocate(self, state: Tensor, size: int, dtype: torch.dtype) -> Tensor:
+        return state.new_empty(size, dtype=dtype)
+
+    def compute(self, out: Tensor, *_: Any) -> None:
+        out.zero_()
 
 
 choose_slices = _ChooseSlices()
+sample_operands = _SampleOperands()
 gather_slices = _GatherSlices()
+zeros_after = _ZerosAfter()
