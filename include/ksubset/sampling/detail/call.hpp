@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ksubset/sampling/detail/draws.hpp"
+#include "ksubset/sampling/detail/race.hpp"
 #include "ksubset/sampling/options.hpp"
 
 // The checks of a call's arguments, and the rules for rows and outputs, for the CPU and the GPU.
@@ -73,7 +73,8 @@ inline void check_sample(const char* function, const char* name, const AnyInput&
                          const SampleOptions& options, const SampleOutputs& outputs) {
   check_weights(function, name, weights);
   check_options(function, options, weights.rows, weights.cols);
-  check_outputs(function, outputs, weights.rows, sample_width(options.design, weights.cols, options.k));
+  check_outputs(function, outputs, weights.rows,
+                sample_width(options.design, weights.cols, options.k));
 }
 
 /// The checks of `inclusion_probabilities`.
@@ -129,7 +130,9 @@ struct RoomSize {
 
   KSUBSET_HD RoomSize(Design design, Index n, Index k)
       : items(ranks(design) || design == Design::poisson ? n : k),
-        keys(ranks(design) ? n : with_replacement(design) ? k : 0) {}
+        keys(ranks(design)              ? n
+             : with_replacement(design) ? k
+                                        : 0) {}
 
   KSUBSET_HD static bool ranks(Design design) {
     return design == Design::topk || design == Design::successive;
@@ -141,14 +144,16 @@ class SampleWriter {
  public:
   KSUBSET_HD SampleWriter(const SampleOutputs& outputs, const SampleOptions& options, Index row,
                           Index k)
-      : outputs_(outputs),
-        row_(row),
+      : index_(outputs.index.cols > 0 ? outputs.index.row(row) : VectorView<Index>()),
+        probability_(outputs.probability, row),
+        scale_(outputs.scale, row),
+        size_(outputs.size.given() ? &outputs.size[row] : nullptr),
         draws_(with_replacement(options.design) ? static_cast<double>(k) : 1),
         scaled_(options.scaled) {}
 
-  [[nodiscard]] KSUBSET_HD Index width() const { return outputs_.index.cols; }
+  [[nodiscard]] KSUBSET_HD Index width() const { return index_.size; }
   [[nodiscard]] KSUBSET_HD bool wants_chances() const {
-    return outputs_.probability.given() || outputs_.scale.given();
+    return probability_.data != nullptr || scale_.data != nullptr;
   }
 
   KSUBSET_HD void put(Index col, Index item, double chance) const {
@@ -160,18 +165,44 @@ class SampleWriter {
   /// Pads the columns from `size` on. Callers `rank` of `ranks` share the work.
   KSUBSET_HD void finish(Index size, Index rank = 0, Index ranks = 1) const {
     for (Index col = size + rank; col < width(); col += ranks) write(col, -1, 0, 0);
-    if (rank == 0 && outputs_.size.given()) outputs_.size[row_] = size;
+    if (rank == 0 && size_ != nullptr) *size_ = size;
   }
 
  private:
+  /// A row of an output that may be left out.
+  struct Numbers {
+    void* data;
+    Index stride;
+    ScalarType type;
+
+    KSUBSET_HD Numbers(const AnyOutput& out, Index row)
+        : data(out.cols > 0 ? out.address(out.row_offset(row)) : nullptr),
+          stride(out.col_stride),
+          type(out.type) {}
+
+    KSUBSET_HD void set(Index col, double value) const {
+      if (data == nullptr) return;
+      if (type == ScalarType::float64) {
+        static_cast<double*>(data)[col * stride] = value;
+        return;
+      }
+      AnyOutput view;
+      view.data = data;
+      view.type = type;
+      view.store(col * stride, value);
+    }
+  };
+
   KSUBSET_HD void write(Index col, Index item, double chance, double scale) const {
-    outputs_.index(row_, col) = item;
-    if (outputs_.probability.given()) outputs_.probability.set(row_, col, chance);
-    if (outputs_.scale.given()) outputs_.scale.set(row_, col, scale);
+    index_[col] = item;
+    probability_.set(col, chance);
+    scale_.set(col, scale);
   }
 
-  const SampleOutputs& outputs_;
-  Index row_;
+  VectorView<Index> index_;
+  Numbers probability_;
+  Numbers scale_;
+  Index* size_;
   double draws_;
   bool scaled_;
 };

@@ -45,37 +45,6 @@ KSUBSET_HD inline bool passes_trial(const Draws& draws, Index item, std::uint32_
   return static_cast<double>(fine_word(draws, item)) < room * 0x1p32;
 }
 
-/// For `successive`: an item arrives at an exponential time over its size. This works with
-/// logarithms, since sizes may span more than a double's range.
-struct Race {
-  Chances chances;  ///< an item that fails its trial under these arrives after `horizon()`
-
-  /// The count that `chances` must sum to for k + 1 items to arrive within the horizon, but for a
-  /// shortfall of 3 standard deviations. 1 - exp(-x) is at least 0.63 min(x, 1).
-  KSUBSET_HD static Index entrants(Index k) {
-    return 8 * (k + 8 + 3 * static_cast<Index>(sqrt(static_cast<double>(k)))) / 5;
-  }
-
-  [[nodiscard]] KSUBSET_HD double horizon() const {
-    return chances.saturated() ? kInf : log(chances.factor);
-  }
-  [[nodiscard]] KSUBSET_HD double log_size(double w) const {
-    const double size = chances.size(w);
-    return size > 0x1p-1000 && size < kInf ? log(size) : log(w) + log(chances.unit);
-  }
-  /// `fine` is `draws.aside(0)`.
-  [[nodiscard]] KSUBSET_HD double arrival(const Draws& draws, const Draws& fine, Index item,
-                                          double w) const {
-    const double low = static_cast<double>(fine.word(item)) + 0.5;
-    const double uniform = (static_cast<double>(draws.word(item)) + low * 0x1p-32) * 0x1p-32;
-    return log(-log1p(-lesser(uniform, 1 - 0x1p-53))) - log_size(w);
-  }
-  /// The chance of arriving before `cutoff`.
-  [[nodiscard]] KSUBSET_HD double chance(double w, double cutoff) const {
-    return cutoff == kInf ? 1 : -expm1(-exp(log_size(w) + cutoff));
-  }
-};
-
 /// The tickets [start, end) that an item holds. Items hold them in order, `unit` for a chance of 1.
 struct Holder {
   Index item;

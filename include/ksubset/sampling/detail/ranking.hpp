@@ -2,7 +2,7 @@
 
 #include "ksubset/sampling/detail/call.hpp"
 #include "ksubset/sampling/detail/cut.hpp"
-#include "ksubset/sampling/detail/draws.hpp"
+#include "ksubset/sampling/detail/race.hpp"
 
 // The designs that keep the best k of some keys, for the CPU and the GPU: `topk`, `successive`, and
 // adaptive k. One pass turns most of the row away, and radix selection decides among the rest.
@@ -44,24 +44,23 @@ KSUBSET_OUTLINE KSUBSET_HD double list_largest(const Row& row, Index k, const Ro
 /// Lists the first k items to arrive, and returns when the next one does. Nearly always the given
 /// race holds them all. If not, it becomes a wider one, which changes no item's random number.
 template <class Row, class Room>
-KSUBSET_HD double list_earliest(const Row& row, const Survey& survey, double epsilon, Index k,
-                                const Draws& draws, Race& race, const Room& room) {
+KSUBSET_HD Key list_earliest(const Row& row, const Survey& survey, double epsilon, Index k,
+                             const Draws& draws, Race& race, const Room& room) {
   const Draws fine = draws.aside(0);
   for (Index entrants = Race::entrants(k);;) {
     const Index count = row.trials(race.chances, draws, room.items);
     if (count == k && race.chances.saturated()) {
       room.each(k, [&](Index j) { room.chosen[j] = room.items[j]; });
-      return kInf;
+      return Race::kNever;
     }
     if (count > k) {
       room.each(count, [&](Index i) {
-        room.keys[i] = key_of(-race.arrival(draws, fine, room.items[i], row[room.items[i]]));
+        room.keys[i] = race.arrival(draws, fine, room.items[i], row[room.items[i]]);
       });
       const Cut next = room.cut(count, k + 1, UnitWorth{});
-      const double cutoff = -value_of(next.key);
-      if (cutoff <= race.horizon()) {
+      if (next.key >= race.horizon()) {
         room.keep(count, {next.key, next.missing - 1});
-        return cutoff;
+        return next.key;
       }
     }
     entrants *= 2;

@@ -96,7 +96,7 @@ class RowDesign {
     const ItemId* items = verdict_.largest ? largest_ : room.items;
     Index size = k;
     const auto write = [&](auto chance) {
-      for (Index j = 0; j < size; ++j) writer.put(j, items[j], chance(items[j]));
+      room.each(size, [&](Index j) { writer.put(j, items[j], chance(items[j])); });
     };
     if (fault() != SampleFault::none || k == 0) {
       for (Index j = 0; j < k; ++j) writer.spoil(j, n_);
@@ -107,7 +107,7 @@ class RowDesign {
       write([chance = blind_chance(options_.design, n_, k)](ItemId) { return chance; });
     } else if (options_.design == Design::successive) {
       Race race{chances_};
-      const double cutoff = list_earliest(row, survey_, options_.epsilon, k, draws, race, room);
+      const Key cutoff = list_earliest(row, survey_, options_.epsilon, k, draws, race, room);
       write([&](ItemId item) { return race.chance(row[item], cutoff); });
     } else {
       size = lesser(list_proportional(row, draws, room), writer.width());

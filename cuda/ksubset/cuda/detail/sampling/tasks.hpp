@@ -42,8 +42,7 @@ class RowTask {
     const Chances chances = solve();
     if (design == Design::successive) {
       Race race{chances};
-      const double cutoff =
-          list_earliest(row_, survey_, job_.options.epsilon, k, draws, race, room_);
+      const Key cutoff = list_earliest(row_, survey_, job_.options.epsilon, k, draws, race, room_);
       return write(room_.chosen, k, [&](ItemId item) { return race.chance(row_[item], cutoff); });
     }
     const ItemId* items = room_.chosen;

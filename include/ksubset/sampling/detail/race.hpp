@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cmath>
+
+#include "ksubset/sampling/detail/cut.hpp"
+#include "ksubset/sampling/detail/draws.hpp"
+
+namespace ksubset::detail {
+
+/// For `successive`: each item arrives at an exponential time over its rate, and the first k are
+/// the sample. Rates span all of a double's range and times more, so a time is held as a Key: the
+/// bits of a double with a twelfth bit of exponent, inverted so that the earliest is the largest.
+struct Race {
+  /// An item that fails its trial under these arrives after `horizon()`, since u <= -log(1 - u).
+  Chances chances;
+
+  static constexpr Key kNever = 0;
+
+  /// The count that `chances` must sum to for k + 1 items to arrive within the horizon, but for a
+  /// shortfall of 3 standard deviations. 1 - exp(-x) is at least 0.63 min(x, 1).
+  KSUBSET_HD static Index entrants(Index k) {
+    return 8 * (k + 8 + 3 * static_cast<Index>(sqrt(static_cast<double>(k)))) / 5;
+  }
+
+  [[nodiscard]] KSUBSET_HD Key horizon() const {
+    if (chances.saturated()) return kNever;
+    return time(chances.factor, chances.floor > 0 ? 0 : ilogb(chances.unit));
+  }
+
+  /// `fine` is `draws.aside(0)`.
+  [[nodiscard]] KSUBSET_HD Key arrival(const Draws& draws, const Draws& fine, Index item,
+                                       double w) const {
+    const double low = static_cast<double>(fine.word(item)) + 0.5;
+    const double uniform = (static_cast<double>(draws.word(item)) + low * 0x1p-32) * 0x1p-32;
+    const Binary speed = rate(w);
+    return time(-log1p(-lesser(uniform, 1 - 0x1p-53)) / speed.mantissa, -speed.exponent);
+  }
+
+  /// The chance of arriving before `cutoff`.
+  [[nodiscard]] KSUBSET_HD double chance(double w, Key cutoff) const {
+    if (cutoff == kNever) return 1;
+    const Binary speed = rate(w);
+    const Binary limit = Binary::of(~cutoff, kShift);
+    const int exponent = greater(lesser(speed.exponent + limit.exponent, 10), -1022);
+    return -expm1(-speed.mantissa * limit.mantissa * power_of_two(exponent));
+  }
+
+ private:
+  static constexpr int kShift = 1300;  ///< added to the exponent of a time
+
+  struct Binary {
+    double mantissa;  ///< from 1 to 2
+    int exponent;
+
+    KSUBSET_HD static Binary of(std::uint64_t bits, int shift) {
+      return {bit_cast<double>((bits << 12 >> 12) | bit_cast<std::uint64_t>(1.0)),
+              static_cast<int>(bits >> 52) - 1023 - shift};
+    }
+  };
+
+  /// With no floor, a size may overflow or vanish, so the weight stands for it.
+  [[nodiscard]] KSUBSET_HD Binary rate(double w) const {
+    const double x = chances.floor > 0 ? chances.size(w) : w;
+    const bool denormal = x < 0x1p-1022;
+    return Binary::of(bit_cast<std::uint64_t>(denormal ? x * 0x1p64 : x), denormal ? 64 : 0);
+  }
+
+  KSUBSET_HD static Key time(double x, int exponent) {
+    return ~(bit_cast<Key>(x) + (static_cast<Key>(exponent + kShift) << 52));
+  }
+};
+
+}  // namespace ksubset::detail
