@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ksubset/linalg/backend.hpp"
+#include "ksubset/linalg/detail/conv_driver.hpp"
+#include "ksubset/linalg/reference_backend.hpp"
+
+namespace ksubset {
+
+/// The library's own SIMD kernels, chosen at run time, which need no other library and no compiler
+/// flag. Results have the same bits with any executor. Path::general runs the reference.
+class DirectBackend : public Backend {
+ public:
+  [[nodiscard]] bool gathers(const detail::ConvCall& call,
+                             const Execution& execution) const override {
+    return is_tuned(call, execution);
+  }
+
+  [[nodiscard]] Index scratch_bytes(const detail::ConvCall& call,
+                                    const Execution& execution) const override {
+    if (!is_tuned(call, execution)) return 0;
+    return detail::ConvDriver(call, execution, multiply(call.left.type)).scratch_bytes();
+  }
+
+  void run(const detail::ConvCall& call, const Execution& execution, void* scratch) const override {
+    if (!is_tuned(call, execution)) return detail::reference_conv(call);
+    detail::ConvDriver(call, execution, multiply(call.left.type)).run(scratch);
+  }
+
+ private:
+  static bool is_tuned(const detail::ConvCall& call, const Execution& execution) {
+    return execution.path != Path::general && detail::ConvDriver::suits(call);
+  }
+
+  [[nodiscard]] virtual detail::ConvDriver::Multiply multiply(detail::ScalarType /*type*/) const {
+    return nullptr;
+  }
+};
+
+}  // namespace ksubset
