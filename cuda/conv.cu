@@ -1,0 +1,1 @@
+#include "ksubset/cuda/conv_implementation.cuh"
