@@ -26,12 +26,13 @@ class WeightCollector {
     Index steady_lines = 0;
     for (MatrixView<const T> block = next(); block.rows > 0; block = next()) {
       for (Index row = 0; row < block.rows; ++row) {
-        const Index line = reader_.line_of(row);
+        const Index line = reader_.source_of(row).line;
         // A table of one column spells a missing value as a blank line.
         if (!weights_.empty() && line == last_line_ + 1) ++steady_lines;
         if (!weights_.empty() && line > last_line_ + 1 && gap_line_ == 0) gap_line_ = line;
         add(block(row, 0), line);
       }
+      last_text_ = reader_.source_of(block.rows - 1).field;
       if (names == nullptr) continue;
       for (const io::Cell& cell : names->read(block.rows)) list_.names.push_back(name_in(cell));
     }
@@ -40,7 +41,7 @@ class WeightCollector {
               ": from here on, indices count rows and not lines; blank lines and comments are no "
               "items");
     }
-    note_total();
+    look_for_total();
   }
 
   /// `wanted` is from 1, or 0 if there must be only one row.
@@ -49,7 +50,8 @@ class WeightCollector {
     for (MatrixView<const T> block = next(); block.rows > 0; block = next()) {
       if (wanted == 0 && rows + block.rows > 1) refuse_matrix();
       if (const Index row = std::max<Index>(wanted, 1) - 1 - rows; row >= 0 && row < block.rows) {
-        for (Index col = 0; col < block.cols; ++col) add(block(row, col), reader_.line_of(row));
+        for (Index col = 0; col < block.cols; ++col)
+          add(block(row, col), reader_.source_of(row).line);
       }
       rows += block.rows;
     }
@@ -83,12 +85,20 @@ class WeightCollector {
   }
 
   /// A spreadsheet's sum under the column would take half of all the weight.
-  void note_total() const {
-    constexpr Index kFewest = 4;
-    if (last_line_ == 0 || std::ssize(weights_) < kFewest) return;
+  void look_for_total() {
+    constexpr Index kFewestUnlabelled = 4;
+    if (last_line_ == 0 || weights_.size() < 3) return;
     const double others = std::accumulate(weights_.begin(), weights_.end() - 1, 0.0);
-    if (std::abs(weights_.back() - others) < 1e-4 * others) {
-      notify_(io::at_line(info_.name, last_line_) +
+    if (!(std::abs(weights_.back() - others) < 1e-4 * others)) return;
+    const std::string where = io::at_line(info_.name, last_line_);
+    const std::string words = io::fold(io::to_utf8(last_text_));
+    if (words.find("total") != std::string::npos || words.find("sum") != std::string::npos) {
+      notify_(where + ": left out, as it is the total of the other rows");
+      weights_.pop_back();
+      if (!list_.names.empty()) list_.names.pop_back();
+      --list_.positive;
+    } else if (std::ssize(weights_) >= kFewestUnlabelled) {
+      notify_(where +
               ": taken for an item, but its weight is the sum of the others; if it is a total, "
               "remove it");
     }
@@ -110,6 +120,7 @@ class WeightCollector {
   std::vector<T>& weights_;
   Progress progress_;
   Index last_line_ = 0;
+  std::string last_text_;
   Index gap_line_ = 0;
 };
 

@@ -70,8 +70,8 @@ class MatrixReader {
   /// The values of MatrixOptions::side_column, if that was given. It must be read in step: after
   /// each block, as many values as that has rows.
   virtual ColumnReader* side_column() = 0;
-  /// The line, from 1, of a row of the last block; 0 in a binary file.
-  [[nodiscard]] virtual Index line_of(Index /*row*/) const { return 0; }
+  /// A row of the last block as one field, with its line. Empty in a binary file.
+  [[nodiscard]] virtual Cell source_of(Index /*row*/) const { return {}; }
   /// The share of the file that has been read, or a negative number if its size is unknown.
   [[nodiscard]] virtual double progress() const = 0;
 };

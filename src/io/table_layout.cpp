@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cmath>
 
 #include "io/fields.hpp"
@@ -35,6 +36,15 @@ std::optional<double> whole_number(std::string_view field) {
 bool has_fractional_part(std::string_view field) {
   const std::optional<double> value = finite_number(field);
   return value && *value != std::trunc(*value);
+}
+
+/// Whether text has digits that are not part of a word: "$5" and "about 5", but not "P75".
+bool holds_bare_digits(std::string_view text) {
+  constexpr std::string_view kFullWidth = "\xef\xbc";  // starts the digits of East Asian keyboards
+  const std::size_t digit = text.find_first_of("0123456789");
+  if (digit == std::string_view::npos) return unwrap(text).starts_with(kFullWidth);
+  return digit == 0 ||
+         (std::isalpha(static_cast<unsigned char>(text[digit - 1])) == 0 && text[digit - 1] != '_');
 }
 
 bool all_distinct(std::vector<double> values) {
@@ -112,11 +122,12 @@ struct Line {
   [[nodiscard]] bool has_fractional_parts() const {
     return std::any_of(fields.begin(), fields.end(), has_fractional_part);
   }
+  [[nodiscard]] bool is_numeric(Index column) const {
+    return kind(column) == Kind::integer || kind(column) == Kind::fraction;
+  }
   [[nodiscard]] bool has_numbers_where(const Line& other) const {
     for (Index column = 0; column < other.size(); ++column) {
-      const bool numeric =
-          other.kind(column) == Kind::integer || other.kind(column) == Kind::fraction;
-      if (numeric && kind(column) == Kind::text) return false;
+      if (other.is_numeric(column) && kind(column) == Kind::text) return false;
     }
     return true;
   }
@@ -318,6 +329,24 @@ class Detector {
     return has_index || (has_fractions_from(index + 1) && lines_[index + 1].fields[0] != "1");
   }
 
+  /// Whether a line of a list is a row whose number is missing or dressed, as "n/a" and "$5" are,
+  /// rather than a header. Names may hold digits too, so a header must stand above it.
+  [[nodiscard]] bool is_damaged_row(Index index) const {
+    const Line& line = lines_[index];
+    const Line& last = lines_.back();
+    if (index == 0 || line.is_comment || line.size() != last.size() ||
+        lines_[index - 1].width() != last.width()) {
+      return false;
+    }
+    for (Index column = 0; column < last.size(); ++column) {
+      if (last.is_numeric(column) && line.kind(column) == Kind::text &&
+          !holds_bare_digits(line.fields[column])) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   /// In a list, a row that is passed over, or a header that is not, shifts every index.
   void note_doubtful_start() const {
     const auto passed = std::span(lines_).first(layout_.first_row);
@@ -325,10 +354,14 @@ class Detector {
                                      [](const Line& line) { return !line.is_comment; });
     const Line& first = rows()[0];
     const std::string where = at_line(file_, first.number);
-    if (lines > (layout_.names.empty() ? 0 : 1) && named_header() < 0) {
-      options_.notify(where +
-                      ": taken for the first row, and the lines above for a title or header");
-    } else if (lines == 0 && options_.header == Choice::detect && first.width() == 1 &&
+    const bool one_column = lines_.back().width() == 1;
+    const bool odd_header = one_column && lines > 0 && holds_bare_digits(passed.back().fields[0]);
+    if ((lines > (layout_.names.empty() ? 0 : 1) || odd_header) && named_header() < 0) {
+      options_.notify(where + ": taken for the first row, and what is above for a title or header");
+    } else if (one_column &&
+               first.number > 1 + (passed.empty() ? options_.skip_lines : passed.back().number)) {
+      options_.notify(where + ": taken for the first row; the blank line above is no item");
+    } else if (lines == 0 && options_.header == Choice::detect && one_column &&
                first.fields[0] == "0" && mostly_fractional_from(layout_.first_row + 1)) {
       options_.notify(where + ": taken for a row; if it is pandas' header, give --header yes");
     }
@@ -348,6 +381,7 @@ class Detector {
            counted(lines_.back().size(), "field"), ", starting with ",
            quote(field_text(lines_.back().fields[0])));
     }
+    while (options_.is_list && first > 0 && is_damaged_row(first - 1)) --first;
     layout_.first_row = first;
     if (options_.header == Choice::no) return;
     if (first > 0 && fits_as_header(lines_[first - 1])) return take_header(first - 1);
@@ -516,6 +550,10 @@ class Detector {
       options_.notify(concat(file_, ": read ", describe_column(layout_, likely[0]),
                              ", and took the other numbers for ids; --column picks another"));
     }
+    if (likely.empty() && numeric.size() == 1 && !layout_.names.empty()) {
+      options_.notify(concat(file_, ": read ", describe_column(layout_, numeric[0]),
+                             ", which looks like ids, as no other holds numbers"));
+    }
     return likely.empty() ? numeric : likely;
   }
 
@@ -593,6 +631,7 @@ class Detector {
     for (Index column = 0; column < columns; ++column) {
       std::string reason;
       if (!settled[column]) layout_.roles[column] = guess_role(column, around, reason);
+      if (options_.is_list && column == 0 && layout_.roles[0] == Role::blank) reason = "is empty";
       if (layout_.roles[column] == Role::number) {
         around.leading = false;
         if (!settled[column] && any_fractional && !whole_numbers_in(column).empty()) {
@@ -610,15 +649,49 @@ class Detector {
   }
 
   /// "1,234" and "-12,345", but not "0,123".
-  static bool could_group_thousands(std::string_view text) {
+  static bool could_group_thousands(std::string_view text, char mark = ',') {
     if (text.starts_with('-')) text.remove_prefix(1);
-    const std::size_t comma = text.find(',');
-    return comma >= 1 && comma <= 3 && text.size() == comma + 4 && text[0] != '0';
+    const std::size_t place = text.find(mark);
+    return place >= 1 && place <= 3 && text.size() == place + 4 && text[0] != '0';
+  }
+
+  /// Lists are often of counts, which are often written in thousands. The signs are a point among
+  /// semicolons, or "4.500" beside "12": what writes the one as a decimal would write "12.000".
+  void refuse_grouped_counts() const {
+    bool bare = false;
+    bool padded = false;
+    bool foreign = false;
+    std::string example;
+    for (const Line& row : rows()) {
+      for (Index column = 0; column < std::min(row.size(), std::ssize(layout_.roles)); ++column) {
+        if (layout_.roles[column] != Role::number || !row.is_numeric(column)) continue;
+        const std::string_view text = unwrap(row.fields[column]);
+        if (row.kind(column) == Kind::integer) {
+          if (text.size() > 3) return;
+          bare |= text != "0";
+          continue;
+        }
+        const bool by_point = could_group_thousands(text, '.');
+        if ((!by_point && !could_group_thousands(text)) ||
+            !parse_integer(text.substr(text.size() - 3))) {
+          return;
+        }
+        padded |= text.ends_with('0');
+        foreign |= by_point && layout_.delimiter == ';';
+        if (example.empty()) example = concat(at_line(file_, row.number), ": ", quote(text));
+      }
+    }
+    if (foreign || (bare && padded)) {
+      throw FileError(example +
+                      " may have a thousands separator; save the file without those, or if it is "
+                      "a decimal mark give --decimal");
+    }
   }
 
   void choose_decimal_mark() {
     layout_.decimal_comma = options_.decimal_comma == Choice::yes;
     if (options_.decimal_comma != Choice::detect) return;
+    if (options_.is_list) refuse_grouped_counts();
     Index points = 0;
     Index commas = 0;
     Index doubtful = 0;

@@ -80,7 +80,9 @@ class TableReader final : public MatrixReader {
 
   [[nodiscard]] const MatrixInfo& info() const override { return info_; }
   [[nodiscard]] double progress() const override { return records_.progress(); }
-  [[nodiscard]] Index line_of(Index row) const override { return block_[row].line; }
+  [[nodiscard]] Cell source_of(Index row) const override {
+    return {block_[row].text, 0, block_[row].line};
+  }
   ColumnReader* side_column() override { return has_side_ ? &side_ : nullptr; }
 
   RowBlock read(Index most) override {

@@ -117,6 +117,9 @@ TEST_F(SampleCommand, ReadsARowAColumnOrANamedColumn) {
   expect_weights("2,5\n7,25\n", "--decimal comma", {2.5, 7.25});
   expect_weights("size\n2,5\n7,25\n", "", {2.5, 7.25});
   expect_weights("0\n2.5\n7.5\n", "--header yes", {2.5, 7.5});
+  expect_weights("12\n4.500\n", "--decimal point", {12, 4.5});
+  expect_weights("1.000\n4.500\n", "", {1, 4.5});
+  expect_weights("Towns\nP75\n3\n4\n", "", {3, 4});
   expect_weights("id,weight\n7,3\n", "", {3});
 
   const std::string table = "town,area,2020,id\nBern,NA,2,5\n\"Chur, GR\",,6,9\n";
@@ -187,8 +190,14 @@ TEST_F(SampleCommand, AnOutputIsWholeOrUntouched) {
 TEST_F(SampleCommand, DoubtfulReadingsAreNoted) {
   expect_told("0\n0.5\n0.25\n", "-k 1", 0, "w:1: taken for a row; if it is pandas' header");
   expect_told("size\n4\n5\n\"\"\n7\n", "-k 1", 0, "w:5: from here on, indices count rows");
-  expect_told("a,2\nb,5\nc,7\nTotal,14\n", "-k 1", 0, "w:4: taken for an item");
-  expect_told("town,size\nBern,\nChur,5\nZug,7\n", "-k 1", 0, "w:3: taken for the first row");
+  expect_told("size\n\"\"\n5\n7\n", "-k 1", 0, "w:3: taken for the first row; the blank line");
+  expect_told("$4\n5\n7\n", "-k 1", 0, "w:2: taken for the first row");
+  expect_told(",5,7", "-k 1", 0, "left out column 1, which is empty");
+  expect_told("town,id\nBern,351\nZug,1711\n", "-k 1", 0, "looks like ids");
+  expect_told("2\n5\n7\n14\n", "-k 1", 0, "w:4: taken for an item");
+  expect_told("a,2\nb,5\nc,7\nTotal,14\n", "-k 1", 0, "w:4: left out");
+  expect_weights("a,2\nb,5\nc,7\nTotal,14\n", "", {2, 5, 7});
+  expect_weights("sum,2\nof,5\ntotal,8\n", "", {2, 5, 8});
 }
 
 TEST_F(SampleCommand, BadFilesAreExplained) {
@@ -205,6 +214,11 @@ TEST_F(SampleCommand, BadFilesAreExplained) {
   expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be one number or two");
   expect_told("size\n1,234\n567\n", "-k 1", 1, "thousands separator");
   expect_told("a,b\n1,2\n3,4\n", "-k 1 --column a --name-column a", 1, "cannot hold both");
+  for (const char* damaged : {"", "n/a", "about 4"}) {
+    expect_told(io::concat("town,size\nBern,", damaged, "\nChur,5\nZug,7\n"), "-k 1", 1, "w:2: ");
+  }
+  expect_told("a;12\nb;4.567\n", "-k 1", 1, "w:2: \"4.567\" may have a thousands separator");
+  expect_told("12\n4.500\n", "-k 1", 1, "w:2: \"4.500\" may have a thousands separator");
   expect_told("", "-k 1", 1, "is empty");
 }
 
