@@ -23,6 +23,9 @@ class WeightCollector {
     if (names != nullptr && names->size() != info_.rows) {
       io::fail(info_.name, "has ", info_.rows, " weights, but ", names->size(), " names");
     }
+    // Not all that a header claims, since a pipe has yet to show that it holds so much.
+    constexpr Index kMostReserved = Index{1} << 26;
+    weights_.reserve(std::clamp<Index>(info_.rows, 0, kMostReserved));
     Index steady_lines = 0;
     for (MatrixView<const T> block = next(); block.rows > 0; block = next()) {
       for (Index row = 0; row < block.rows; ++row) {

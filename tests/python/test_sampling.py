@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import pickle
 import re
 from pathlib import Path
 
@@ -207,11 +208,11 @@ def test_numpy_seeds():
     assert draw(None) != draw(None)
 
 
-def test_a_sampler_keeps_its_own_weights():
+def test_a_sampler_keeps_its_own_weights_and_can_be_pickled():
     w = WEIGHTS.copy()
     samplers = ksubset.Sampler(w, 4), kt.Sampler(torch.from_numpy(w), 4)
     w[:] = np.nan
-    for sampler in samplers:
+    for sampler in (*samplers, *pickle.loads(pickle.dumps(samplers))):
         assert_array_equal(sampler.draw(seed=1).index, ksubset.sample(WEIGHTS, 4, seed=1).index)
 
 

@@ -1,7 +1,6 @@
 """What the samplers owe to torch: its generator, autograd, tracers, streams and graphs."""
 
 import os
-import pickle
 
 import pytest
 import torch
@@ -85,6 +84,7 @@ def test_estimates_have_finite_gradients_through_padding(device):
     )
     assert torch.autograd.grad(estimate.standard_error.sum(), y)[0].isfinite().all()
     assert kt.horvitz_thompson(values, drawn.scale).total.isnan().all()
+    assert kt.horvitz_thompson(values, drawn.probability, design="uniform").variance.isnan().all()
 
 
 def test_vmap_follows_its_randomness_argument(device):
@@ -99,11 +99,6 @@ def test_vmap_follows_its_randomness_argument(device):
     with pytest.raises(RuntimeError, match="randomness"):
         torch.vmap(draw)(w)
     assert_close(torch.vmap(kt.inclusion_probabilities, (0, None))(w, 5).sum(1), w.new_full([4], 5))
-
-
-def test_a_sampler_can_be_pickled(device):
-    sampler = kt.Sampler(torch.rand(50, device=device), 5, design="conditional_poisson")
-    assert_close(pickle.loads(pickle.dumps(sampler)).draw(2, seed=1), sampler.draw(2, seed=1))
 
 
 def test_opcheck_of_the_samplers(device):

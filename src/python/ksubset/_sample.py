@@ -100,6 +100,10 @@ def sample_logits(
     return _draw((*rows.shape[:-1], k), chance_dtype(rows), axis, kernel)
 
 
+# A Sampler's weights, options and threads, from which another process can do the set-up again.
+_Recipe = tuple[FloatArray, tuple[str, int, float, bool, bool], int]
+
+
 class Sampler:
     """`sample` for one vector of weights, with the set-up done once.
 
@@ -127,12 +131,9 @@ class Sampler:
         design = _sample_checks.design(function, design)
         size = _sample_checks.size(function, design, n, k, ratio, share, min_k, None)
         epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
-        self._place = _arrays.place(function, threads)
-        k, _ = _counts(function, self._place, row, design, size, None, bool(lenient))
-        options = _native.sampling.options(design, k, epsilon, bool(scaled), bool(lenient))
-        self._prepared = _native.sampling.prepare(self._place, row, options)
-        self._width = _native.sampling.width(design, n, k)
-        self._dtype = chance_dtype(row)
+        place = _arrays.place(function, threads)
+        k, _ = _counts(function, place, row, design, size, None, bool(lenient))
+        self.__setstate__((row.copy(), (design, k, epsilon, bool(scaled), bool(lenient)), threads))
 
     def draw(self, samples: int | None = None, *, seed: Seed = None) -> Sample:
         """One sample, or a row for each of `samples` independent ones."""
@@ -145,6 +146,18 @@ class Sampler:
             -1,
             lambda *outputs: _native.sampling.draw(self._place, self._prepared, state, *outputs),
         )
+
+    def __getstate__(self) -> _Recipe:
+        return self._recipe
+
+    def __setstate__(self, recipe: _Recipe) -> None:
+        self._recipe = row, options, threads = recipe
+        self._place = _arrays.place("Sampler", threads)
+        self._prepared = _native.sampling.prepare(
+            self._place, row, _native.sampling.options(*options)
+        )
+        self._width = _native.sampling.width(options[0], len(row), options[1])
+        self._dtype = chance_dtype(row)
 
 
 def _state(function: str, seed: Seed) -> IndexArray:

@@ -68,6 +68,8 @@ def _estimate(
     else:
         variance = _deville(z, p) if joint is None else _sen_yates_grundy(z, p, joint.double())
 
+    if method == "uniform":
+        variance = variance.where(((p == p[..., :1]) | ~drawn).all(-1), math.nan)
     if method == "successive":
         variance = variance.where((size != 1) | (uncertain == 0), math.inf)
     elif method != "poisson":
