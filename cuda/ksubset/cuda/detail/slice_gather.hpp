@@ -76,7 +76,7 @@ struct GatherJob {
       T* targets[kSteps];
       KSUBSET_UNROLL
       for (int s = 0; s < kSteps; ++s) {
-        const bool inside = s < left && first + row.at[0] * walk.piece_step < walk.slices.run.size;
+        const bool inside = s < left && first + row.inner * walk.piece_step < walk.slices.run.size;
         targets[s] = inside ? to + row.to : nullptr;
         if constexpr (kGrip == Grip::across) {
           KSUBSET_UNROLL

@@ -77,7 +77,7 @@ struct NormJob {
       const WalkColumn column = walk.column(stint.place);
       const T* from = static_cast<const T*>(walk.slices.from) + walk.from_offset(column);
       RowCursor row(walk.slices.rows, stint.begin);
-      const auto position = [&] { return column.position + row.at[0] * walk.piece_step; };
+      const auto position = [&] { return column.position + row.inner * walk.piece_step; };
       Index left = stint.end - stint.begin;
       for (; kGrip == Grip::single && walk.masked && left > 0; --left, row.advance()) {
         if (position() < walk.slices.run.size && row.is_read() &&

@@ -97,43 +97,49 @@ struct Slices {
   }
 };
 
-/// Walks through rows in order, with no division after the first.
+/// Walks through rows in order, with no division after the first. It has no arrays, which a GPU
+/// would keep in memory.
 class RowCursor {
  public:
   KSUBSET_HD RowCursor(const Loop (&loops)[3], Index row) : loops_(loops) {
-    KSUBSET_UNROLL
-    for (int i = 0; i < 3; ++i) {
-      const Index size = loops[i].size;
-      const Index above = i == 2 || row < size ? 0 : row / size;
-      at[i] = row - above * size;
-      from += at[i] * loops[i].from;
-      to += at[i] * loops[i].to;
-      row = above;
-    }
+    const Index above = row / loops[0].size;
+    inner = row - above * loops[0].size;
+    outer_ = above < loops[1].size ? 0 : above / loops[1].size;
+    middle_ = above - outer_ * loops[1].size;
+    locate();
   }
 
   [[nodiscard]] KSUBSET_HD bool is_read() const {
-    return loops_[0].reads.has(at[0]) && loops_[1].reads.has(at[1]) && loops_[2].reads.has(at[2]);
+    return loops_[0].reads.has(inner) && loops_[1].reads.has(middle_) &&
+           loops_[2].reads.has(outer_);
   }
 
   KSUBSET_HD void advance() {
-    KSUBSET_UNROLL
-    for (int i = 0; i < 3; ++i) {
-      from += loops_[i].from;
-      to += loops_[i].to;
-      if (++at[i] < loops_[i].size || i == 2) return;
-      at[i] = 0;
-      from -= loops_[i].size * loops_[i].from;
-      to -= loops_[i].size * loops_[i].to;
+    from += loops_[0].from;
+    to += loops_[0].to;
+    if (++inner < loops_[0].size) return;
+    inner = 0;
+    if (++middle_ == loops_[1].size) {
+      middle_ = 0;
+      ++outer_;
     }
+    locate();
   }
 
-  Index at[3];
-  Index from = 0;
-  Index to = 0;
+  /// The position in the innermost loop, and where the row starts.
+  Index inner;
+  Index from;
+  Index to;
 
  private:
+  KSUBSET_HD void locate() {
+    from = inner * loops_[0].from + middle_ * loops_[1].from + outer_ * loops_[2].from;
+    to = inner * loops_[0].to + middle_ * loops_[1].to + outer_ * loops_[2].to;
+  }
+
   const Loop (&loops_)[3];
+  Index middle_;
+  Index outer_;
 };
 
 /// Turns evenly spaced reads into a plain loop. Vector code does better to read all of a contiguous

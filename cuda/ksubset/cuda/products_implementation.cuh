@@ -1,0 +1,198 @@
+#pragma once
+
+// Defines what <ksubset/cuda/slices.hpp> and <ksubset/cuda/detail/choose.hpp> declare. Include it
+// in one .cu file of a program, or link ksubset::cuda.
+
+#include <vector>
+
+#include "ksubset/cuda/detail/choose.hpp"
+#include "ksubset/cuda/detail/slice_gather.hpp"
+#include "ksubset/cuda/detail/slice_norms.hpp"
+#include "ksubset/cuda/detail/team.cuh"
+#include "ksubset/cuda/sample.hpp"
+#include "ksubset/cuda/slices.hpp"
+
+namespace ksubset::gpu {
+namespace detail {
+
+/// The gathers of one launch.
+struct GatherJobs {
+  GatherJob jobs[2];
+};
+
+template <class T>
+__global__ void __launch_bounds__(kWalkBlock, 2)
+    slice_parts_kernel(const __grid_constant__ WeightJob all) {
+  __shared__ double shared[kBlockParts];
+  const Index firsts = all.factors[0].walk.blocks();
+  const bool second = blockIdx.x >= firsts;
+  const NormJob& job = all.factors[second ? 1 : 0];
+  const Index block = blockIdx.x - (second ? firsts : 0);
+  job.sum_stint<T>(block, static_cast<int>(threadIdx.x), shared);
+  __syncthreads();
+  job.join_block(block, static_cast<int>(threadIdx.x), shared);
+}
+
+/// A warp for each slice.
+template <class = void>
+__global__ void __launch_bounds__(kWalkBlock)
+    slice_weights_kernel(const __grid_constant__ WeightJob all) {
+  const Index slice = (Index{blockIdx.x} * kWalkBlock + threadIdx.x) / kWarp;
+  if (slice >= all.slices) return;
+  const WarpTeam warp(kWarp);
+  const double weight = all.weight([&](const NormJob& job) {
+    return warp.reduce(job.join_lane(slice, warp.rank(), kWarp),
+                       [&job](double a, double b) { return job.join(a, b); });
+  });
+  if (warp.rank() == 0) all.weights[slice] = weight;
+}
+
+/// A block for each group.
+template <class = void>
+__global__ void __launch_bounds__(kWalkBlock)
+    tidy_kernel(const __grid_constant__ ProductDraw draw) {
+  __shared__ double exchange[kWalkBlock / kWarp];
+  draw.tidy(DeviceTeam(kWalkBlock, exchange), blockIdx.x);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kWalkBlock, 2)
+    slice_gather_kernel(const __grid_constant__ GatherJobs all) {
+  const Index firsts = all.jobs[0].walk.blocks();
+  const bool second = blockIdx.x >= firsts;
+  all.jobs[second ? 1 : 0].copy_stint<T>(blockIdx.x - (second ? firsts : 0),
+                                         static_cast<int>(threadIdx.x));
+}
+
+template <class Job>
+void launch_walk(const char* function, void (*kernel)(Job), Index blocks, const Job& job,
+                 cudaStream_t stream) {
+  if (blocks == 0) return;
+  if (blocks > 0x7fffffff) fail(function, "the tensor is too large for one launch");
+  cudaLaunchConfig_t config{};
+  config.gridDim = static_cast<unsigned>(blocks);
+  config.blockDim = kWalkBlock;
+  config.stream = stream;
+  check_cuda(function, cudaLaunchKernelEx(&config, kernel, job));
+}
+
+inline Index parts_bytes(const Operand* operands, int count) {
+  Index parts = 0;
+  for (int i = 0; i < count; ++i) parts += most_parts(operands[i]);
+  return parts * Index{sizeof(double)};
+}
+
+/// The operands have one type. With none, the weights are 1.
+inline void weigh(const char* function, const Operand* operands, int count,
+                  VectorView<double> weights, const Execution& execution) {
+  WeightJob job{.factors{}, .count = count, .slices = weights.size, .weights = weights.data};
+  Arena arena(execution.workspace);
+  for (int i = 0; i < count; ++i) {
+    job.factors[i].walk = SliceWalk(read_slices(operands[i], false));
+    job.factors[i].parts = arena.take<double>(job.factors[i].part_count());
+  }
+  with_scalar(job.factors[0].walk.slices.type, [&]<class T>(T) {
+    launch_walk(function, slice_parts_kernel<T>, job.blocks(), job, execution.stream);
+  });
+  launch_walk(function, slice_weights_kernel<>, ceil_div(weights.size * kWarp, kWalkBlock), job,
+              execution.stream);
+}
+
+inline void launch_gathers(const char* function, ScalarType type, const GatherJobs& all,
+                           cudaStream_t stream) {
+  const Index blocks = all.jobs[0].walk.blocks() + all.jobs[1].walk.blocks();
+  with_scalar(type, [&]<class T>(T) {
+    launch_walk(function, slice_gather_kernel<T>, blocks, all, stream);
+  });
+}
+
+std::size_t choose_workspace_bytes(const Product& product, const Sampling& sampling) {
+  if (keeps_all(sampling, product.items())) return 0;
+  const WeightFactors factors(product, sampling.weights);
+  Arena counter;
+  const Choice choice("choose_workspace_bytes", product, sampling, counter);
+  const SampleOptions options = ProductDraw(choice, sampling).options(sampling);
+  return greater(static_cast<std::size_t>(parts_bytes(factors.operands, factors.count)),
+                 sample_workspace_bytes(choice.groups, choice.items, options));
+}
+
+void choose(const char* function, const Product& product, const Sampling& sampling,
+            const Random& random, const Choice& choice, const Execution& execution) {
+  check_workspace(function, execution,
+                  static_cast<Index>(choose_workspace_bytes(product, sampling)),
+                  "its workspace_bytes function");
+  const ProductDraw draw(choice, sampling);
+  if (!draw.all) {
+    const WeightFactors factors(product, sampling.weights);
+    weigh(function, factors.operands, factors.count, {choice.weights, choice.groups * choice.items},
+          execution);
+    if (sampling.share) {
+      gpu::adaptive_count(draw.weights(), AdaptiveOptions{*sampling.share, sampling.min_k, true},
+                          draw.counts(), nullptr, execution);
+    }
+    gpu::sample(draw.weights(), draw.options(sampling), random, draw.outputs(), nullptr, execution);
+  }
+  if (draw.needs_tidying)
+    launch_walk(function, tidy_kernel<>, choice.groups, draw, execution.stream);
+}
+
+Index slots_needed(const char* function, const Sampling& sampling, const Choice& choice,
+                   cudaStream_t stream) {
+  if (!size_varies(sampling)) return choice.slots;
+  cudaStreamCaptureStatus capture{};
+  check_cuda(function, cudaStreamIsCapturing(stream, &capture));
+  if (capture != cudaStreamCaptureStatusNone) return choice.slots;
+  std::vector<Index> sizes(static_cast<std::size_t>(choice.groups));
+  check_cuda(function, cudaMemcpyAsync(sizes.data(), choice.sizes, sizes.size() * sizeof(Index),
+                                       cudaMemcpyDeviceToHost, stream));
+  check_cuda(function, cudaStreamSynchronize(stream));
+  return choice.slots_for(sizes.data());
+}
+
+void gather_operands(const char* function, const Product& product, const Choice& choice,
+                     const OutputTensor& first, const OutputTensor& second,
+                     const Execution& execution) {
+  const OperandMoves both(function, product, choice, first, second);
+  // The second operand was read last, so more of it is still in the cache.
+  launch_gathers(function, first.type, {{GatherJob(both.moves[1]), GatherJob(both.moves[0])}},
+                 execution.stream);
+}
+
+void gather(const char* function, const SliceMove& move, const Execution& execution) {
+  launch_gathers(function, move.slices.type, {{GatherJob(move), GatherJob()}}, execution.stream);
+}
+
+}  // namespace detail
+
+std::size_t slice_norms_workspace_bytes(const InputTensor& x, int axis) {
+  detail::check_axes("gpu::slice_norms_workspace_bytes", "x", x.shape, axis);
+  const detail::Operand operand{x, {axis, axis}};
+  return static_cast<std::size_t>(detail::parts_bytes(&operand, 1));
+}
+
+void slice_norms(const InputTensor& x, int axis, VectorView<double> norms,
+                 const Execution& execution) {
+  const char* const function = "gpu::slice_norms";
+  detail::check_tensor(function, "x", x, axis);
+  detail::check_list(function, "norms", norms, x.shape, axis);
+  const detail::Operand operand{x, {axis, axis}};
+  detail::check_workspace(function, execution, detail::parts_bytes(&operand, 1),
+                          "gpu::slice_norms_workspace_bytes");
+  detail::weigh(function, &operand, 1, norms, execution);
+}
+
+void gather_slices(const InputTensor& x, int axis, VectorView<const Index> index,
+                   VectorView<const double> scale, const OutputTensor& out,
+                   const Execution& execution) {
+  const char* const function = "gpu::gather_slices";
+  detail::gather(function, detail::move_of(function, x, axis, index, scale, out, false), execution);
+}
+
+void scatter_slices(const InputTensor& x, int axis, VectorView<const Index> index,
+                    VectorView<const double> scale, const OutputTensor& out,
+                    const Execution& execution) {
+  const char* const function = "gpu::scatter_slices";
+  detail::gather(function, detail::move_of(function, x, axis, index, scale, out, true), execution);
+}
+
+}  // namespace ksubset::gpu

@@ -1,0 +1,1 @@
+#include "ksubset/cuda/products_implementation.cuh"
