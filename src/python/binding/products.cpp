@@ -6,6 +6,7 @@
 
 #include "ksubset/linalg/detail/choose.hpp"
 #include "module.hpp"
+#include "pages.hpp"
 #include "place.hpp"
 #include "tensors.hpp"
 
@@ -138,8 +139,10 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
       }
       const detail::Choice choice = lay_out(arena);
       detail::choose(function, product, sampling, random, choice, execution);
-      if (few[0].given())
-        detail::gather_operands(function, whole, choice, few[0], few[1], execution);
+      if (!few[0].given()) return;
+      map_pages(few_first.data(), few_first.nbytes(), execution);
+      map_pages(few_second.data(), few_second.nbytes(), execution);
+      detail::gather_operands(function, whole, choice, few[0], few[1], execution);
     } else {
 #if KSUBSET_PYTHON_CUDA
       detail::Arena arena(execution.workspace, kAlignment);
@@ -173,6 +176,7 @@ void move_slices(const Place& place, const InArray& x, const InArray& index, con
       place, arguments, [] { return std::size_t{0}; },
       [&](const auto& execution) {
         if constexpr (kOnCpu<decltype(execution)>) {
+          map_pages(out.data(), out.nbytes(), execution);
           detail::CpuGather(function, move, execution).run();
         } else {
 #if KSUBSET_PYTHON_CUDA
