@@ -5,6 +5,7 @@ add_library(ksubset_io STATIC
   dtype.cpp
   fields.cpp
   input.cpp
+  json.cpp
   npy.cpp
   open.cpp
   output_file.cpp

@@ -17,6 +17,13 @@ class FileError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The cause is a system call's failure, with this value of errno.
+class SystemError : public FileError {
+ public:
+  SystemError(const std::string& message, int number) : FileError(message), code(number) {}
+  int code;
+};
+
 /// Strings and integers, one after another.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
@@ -46,8 +53,8 @@ template <class... Parts>
 
 /// Reports the system call that has just failed.
 [[noreturn]] inline void fail_system(std::string_view where, std::string_view action) {
-  const char* cause = std::strerror(errno);
-  fail(where, "cannot ", action, ": ", cause);
+  const int code = errno;
+  throw SystemError(concat(where, ": cannot ", action, ": ", std::strerror(code)), code);
 }
 
 }  // namespace ksubset::io

@@ -14,6 +14,8 @@ namespace {
 
 // A signal handler may read atomics and call unlink, but may not lock or allocate.
 std::array<std::atomic<const char*>, 8> unfinished{};
+// Without the handler, as under Python, nothing is listed: any threads may write any number.
+std::atomic<bool> handling_signals = false;
 
 void remove_and_end(int signal) {
   for (const auto& slot : unfinished) {
@@ -73,7 +75,7 @@ void OutputFile::create_beside_target() {
     fd = ::open(temporary_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   }
   file_ = Descriptor(fd, name_, "create");
-  *slot = temporary_.c_str();
+  if (handling_signals) *slot = temporary_.c_str();
 }
 
 OutputFile::~OutputFile() {
@@ -116,6 +118,7 @@ void OutputFile::commit(std::span<OutputFile* const> files) {
 }
 
 void remove_unfinished_outputs_on_signals() {
+  handling_signals = true;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXCPU}) {
     // A signal that the caller ignores, as nohup does, stays ignored.
     if (std::signal(signal, remove_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);

@@ -1,16 +1,16 @@
 #include "io/safetensors.hpp"
 
-#include <nlohmann/json.hpp>
 #include <set>
+#include <tuple>
+
+#include "io/json.hpp"
 
 namespace ksubset::io {
 namespace {
 
-using Json = nlohmann::json;
-
 /// Collects the tensors as the parser meets them. A document tree would cost many times the
 /// header's size, and would hide a name that comes twice.
-class HeaderEvents final : public Json::json_sax_t {
+class HeaderEvents final : public JsonEvents {
  public:
   struct Entry {
     std::string name;
@@ -23,46 +23,40 @@ class HeaderEvents final : public Json::json_sax_t {
   explicit HeaderEvents(std::string_view file) : file_(file) {}
 
   std::vector<Entry> entries;
+  std::map<std::string, std::string> metadata;
 
-  bool start_object(std::size_t /*size*/) override { return open(depth_ < 2); }
-  bool start_array(std::size_t /*size*/) override {
+  void start_object() override { open(depth_ < 2); }
+  void start_array() override {
     if (depth_ == 2 && !ignoring() && key_ == "shape") entries.back().has_shape = true;
-    return open(depth_ == 2 && key_ != "dtype");
+    open(depth_ == 2 && key_ != "dtype");
   }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
+  void end() override { --depth_; }
 
-  bool key(std::string& text) override {
+  void key(const std::string& text) override {
     if (depth_ == 2) key_ = text;
-    if (depth_ != 1) return true;
+    if (depth_ != 1) return;
     if (!names_.insert(text).second) fail(file_, "has two tensors named ", quote(text));
     in_metadata_ = text == "__metadata__";
     if (!in_metadata_) entries.emplace_back().name = text;
-    return true;
   }
 
-  bool string(std::string& text) override {
+  void string(const std::string& text) override {
+    if (depth_ == 2 && in_metadata_) metadata[key_] = text;
     if (depth_ != 2 || ignoring() || key_ != "dtype") return other();
     entries.back().dtype = text;
-    return true;
   }
 
-  bool number_unsigned(std::uint64_t value) override {
+  void whole_number(std::uint64_t value) override {
     if (depth_ != 3 || ignoring()) return other();
     (key_ == "shape" ? entries.back().shape : entries.back().offsets)
         .push_back(static_cast<Index>(std::min<std::uint64_t>(value, INT64_MAX)));
-    return true;
   }
 
-  bool null() override { return other(); }
-  bool boolean(bool /*value*/) override { return other(); }
-  bool number_integer(std::int64_t /*value*/) override { return other(); }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return other(); }
-  bool binary(Json::binary_t& /*value*/) override { return other(); }
-
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    fail(file_, "has a damaged safetensors header, which stops being JSON at byte ", position);
+  void other() override {
+    if (ignoring()) return;
+    if (depth_ == 0) fail(file_, "has a damaged safetensors header, which is not a JSON object");
+    fail(file_, "has a damaged safetensors header: tensor ", quote(entries.back().name),
+         " has an invalid ", depth_ == 1 ? "description" : key_);
   }
 
  private:
@@ -72,22 +66,9 @@ class HeaderEvents final : public Json::json_sax_t {
            (depth_ >= 2 && key_ != "dtype" && key_ != "shape" && key_ != "data_offsets");
   }
 
-  bool other() {
-    if (ignoring()) return true;
-    if (depth_ == 0) fail(file_, "has a damaged safetensors header, which is not a JSON object");
-    fail(file_, "has a damaged safetensors header: tensor ", quote(entries.back().name),
-         " has an invalid ", depth_ == 1 ? "description" : key_);
-  }
-
-  bool open(bool expected) {
+  void open(bool expected) {
     if (!expected) other();
     ++depth_;
-    return true;
-  }
-
-  bool close() {
-    --depth_;
-    return true;
   }
 
   std::string_view file_;
@@ -122,34 +103,44 @@ Tensor check_entry(const std::string& file, HeaderEvents::Entry entry, Index dat
 
 }  // namespace
 
-std::vector<Tensor> read_safetensors_header(Input& input) {
+std::string read_safetensors_text(Input& input, Index most_bytes) {
   constexpr std::string_view kPart = "the safetensors header";
-  const Index length = little_endian(input.read_exactly(8, kPart));
-  if (length > kMaxSafetensorsHeaderBytes) {
+  const Index length = little_endian(input.read_exactly(kSafetensorsLengthBytes, kPart));
+  if (length > most_bytes) {
     fail(input.name(), "claims a safetensors header of ", length, " bytes, past the limit of ",
-         kMaxSafetensorsHeaderBytes / kMiB, " MiB");
+         most_bytes / kMiB, " MiB");
   }
-  HeaderEvents events(input.name());
-  Json::sax_parse(input.read_exactly(length, kPart), &events);
+  return input.read_exactly(length, kPart);
+}
 
+SafetensorsHeader parse_safetensors_header(const std::string& file, std::string_view text) {
+  HeaderEvents events(file);
+  if (const std::optional<Index> stop = read_json(text, events)) {
+    fail(file, "has a damaged safetensors header, which stops being JSON at byte ", *stop);
+  }
+
+  Index end = kSafetensorsLengthBytes + std::ssize(text);
   std::vector<Tensor> tensors;
   tensors.reserve(events.entries.size());
   for (HeaderEvents::Entry& entry : events.entries) {
-    tensors.push_back(check_entry(input.name(), std::move(entry), input.position()));
+    tensors.push_back(check_entry(file, std::move(entry), end));
   }
   std::sort(tensors.begin(), tensors.end(), [](const Tensor& a, const Tensor& b) {
     return std::tie(a.array.start, a.bytes, a.name) < std::tie(b.array.start, b.bytes, b.name);
   });
-  Index end = input.position();
   for (const Tensor& tensor : tensors) {
     if (tensor.array.start != end) {
-      fail(input.name(), "tensor ", quote(tensor.name),
+      fail(file, "tensor ", quote(tensor.name),
            tensor.array.start < end ? " overlaps the one before it" : " has a gap before it");
     }
     end += tensor.bytes;
   }
   for (Tensor& tensor : tensors) tensor.array.file_size = end;
-  return tensors;
+  return {std::move(tensors), std::move(events.metadata), end};
+}
+
+std::vector<Tensor> read_safetensors_header(Input& input) {
+  return parse_safetensors_header(input.name(), read_safetensors_text(input)).tensors;
 }
 
 }  // namespace ksubset::io

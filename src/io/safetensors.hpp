@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,24 @@ struct Tensor {
   Index bytes = 0;
 };
 
-/// Reads and checks the header. The tensors come in the order of their data.
+struct SafetensorsHeader {
+  /// In the order of their data.
+  std::vector<Tensor> tensors;
+  /// The entries of "__metadata__" that are strings, as the format wants all to be.
+  std::map<std::string, std::string> metadata;
+  Index file_size = 0;
+};
+
+/// A file starts with the length of its header, in this many bytes.
+inline constexpr Index kSafetensorsLengthBytes = 8;
+
+/// The header as it is written, from the start of `input`.
+std::string read_safetensors_text(Input& input, Index most_bytes = kMaxSafetensorsHeaderBytes);
+
+/// Checks the header in itself; not that the data is there.
+SafetensorsHeader parse_safetensors_header(const std::string& file, std::string_view text);
+
+/// Both of those.
 std::vector<Tensor> read_safetensors_header(Input& input);
 
 }  // namespace ksubset::io
