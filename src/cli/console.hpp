@@ -26,7 +26,8 @@ inline void print(const std::string& text, std::FILE* stream = stdout) {
 /// need one. It is erased at the end.
 class Progress {
  public:
-  Progress() = default;
+  /// `noun` is what it counts.
+  explicit Progress(const char* noun = "row") : noun_(noun) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() {
@@ -34,11 +35,11 @@ class Progress {
   }
 
   /// `share` is negative if the total is unknown.
-  void update(Index rows, double share) {
+  void update(Index count, double share) {
     if (!on_terminal_ || Clock::now() < due_) return;
     due_ = Clock::now() + kInterval;
     shown_ = true;
-    std::string line = io::concat('\r', io::counted(rows, "row"));
+    std::string line = io::concat('\r', io::counted(count, noun_));
     if (share >= 0) line += io::concat(", ", static_cast<int>(100 * share), '%');
     std::fputs((line + "\x1b[K").c_str(), stderr);
   }
@@ -47,6 +48,7 @@ class Progress {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval{200};
 
+  const char* noun_;
   bool on_terminal_ = ::isatty(STDERR_FILENO) != 0;
   bool shown_ = false;
   Clock::time_point due_ = Clock::now() + kInterval;

@@ -1,7 +1,151 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "ksubset/codec/entropy.hpp"
+#include "model/container.hpp"
+#include "model/model.hpp"
 #include "module.hpp"
+#include "place.hpp"
 
 namespace ksubset::python {
+namespace {
 
-void bind_weights(nanobind::module_& /*module*/) {}
+std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+void translate_file_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const io::SystemError& error) {
+    // From the number, OSError picks FileNotFoundError and the like.
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code, error.what()).ptr());
+  } catch (const io::FileError& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  }
+}
+
+/// Runs `work` without the GIL, and returns its report as JSON and as a table. Ctrl-C stops it
+/// between tensors.
+nb::tuple run_model_job(const Place& place, const nb::callable& progress,
+                        const std::function<model::ModelReport(const model::Job&)>& work) {
+  const auto tell = [&progress](Index done, double share) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    progress(done, share);
+  };
+  model::ModelReport report;
+  {
+    const nb::gil_scoped_release unlocked;
+    CpuScope scope(place);
+    report = work({scope.execution().executor, tell});
+  }
+  return nb::make_tuple(report.json(), report.text());
+}
+
+/// The Python side has checked the names.
+template <class Enum, std::size_t N>
+Enum by_name(const std::array<std::string_view, N>& names, const std::string& name) {
+  return static_cast<Enum>(std::find(names.begin(), names.end() - 1, name) - names.begin());
+}
+
+/// The dtype as safetensors and as NumPy name it, the shape, and the bytes. With `widen`, a float
+/// type that NumPy lacks becomes float32.
+nb::tuple read_model_tensor(const model::ModelReader& reader, Index index, bool widen) {
+  const io::Tensor& tensor = reader.tensors().at(index);
+  const io::DType* dtype = tensor.array.dtype;
+  auto data = std::make_unique<model::Bytes>();
+  {
+    const nb::gil_scoped_release unlocked;
+    *data = reader.read(index);
+    if (widen && dtype != nullptr && dtype->npy.empty()) {
+      const Index count = tensor.bytes / dtype->bytes;
+      model::Bytes floats(count * sizeof(float));
+      dtype->to_float(reinterpret_cast<const char*>(data->data()), count,
+                      reinterpret_cast<float*>(floats.data()));
+      *data = std::move(floats);
+      dtype = io::safetensors_dtype("F32");
+    }
+    data->reserve(1);  // An array must have an address.
+  }
+  const nb::capsule owner(data.get(),
+                          [](void* bytes) noexcept { delete static_cast<model::Bytes*>(bytes); });
+  model::Bytes& owned = *data.release();
+  return nb::make_tuple(tensor.dtype_name, dtype != nullptr ? std::string(dtype->npy) : "",
+                        tensor.array.shape,
+                        nb::ndarray<nb::numpy, std::uint8_t>(owned.data(), {owned.size()}, owner));
+}
+
+}  // namespace
+
+void bind_weights(nanobind::module_& module) {
+  using nb::arg;
+  nb::register_exception_translator(translate_file_error);
+
+  module.def(
+      "compress",
+      [](const Place& place, const nb::callable& progress, const nb::bytes& source,
+         const nb::bytes& target, const std::string& quantizer, int bits,
+         std::optional<int> exponent_bits, const std::string& coding, std::optional<Index> blocks,
+         double prune_filters, double prune_channels, std::vector<std::string> keep) {
+        const model::CompressOptions options{
+            by_name<model::Quantizer>(model::kQuantizerNames, quantizer),
+            bits,
+            exponent_bits,
+            coding == "auto" ? std::nullopt
+                             : std::optional(by_name<DeltaCoding>(model::kCodingNames, coding)),
+            blocks,
+            prune_filters,
+            prune_channels,
+            std::move(keep)};
+        return run_model_job(place, progress,
+                             [&, in = path_of(source), out = path_of(target)](const auto& job) {
+                               return model::compress(in, out, options, job);
+                             });
+      },
+      arg("place"), arg("progress"), arg("source"), arg("target"), arg("quantizer"), arg("bits"),
+      arg("exponent_bits").none(), arg("coding"), arg("blocks").none(), arg("prune_filters"),
+      arg("prune_channels"), arg("keep"));
+  module.def(
+      "decompress",
+      [](const Place& place, const nb::callable& progress, const nb::bytes& source,
+         const nb::bytes& target) {
+        return run_model_job(place, progress,
+                             [in = path_of(source), out = path_of(target)](const auto& job) {
+                               return model::decompress(in, out, job);
+                             });
+      },
+      arg("place"), arg("progress"), arg("source"), arg("target"));
+  module.def(
+      "inspect",
+      [](const Place& place, const nb::callable& progress, const nb::bytes& source) {
+        return run_model_job(place, progress, [in = path_of(source)](const auto& job) {
+          return model::inspect(in, job);
+        });
+      },
+      arg("place"), arg("progress"), arg("source"));
+
+  nb::class_<model::ModelReader>(module, "Model")
+      .def(
+          "__init__",
+          [](model::ModelReader* self, const nb::bytes& source) {
+            const std::string path = path_of(source);
+            const nb::gil_scoped_release unlocked;
+            new (self) model::ModelReader(path);
+          },
+          arg("source"))
+      .def("names",
+           [](const model::ModelReader& reader) {
+             nb::list names;
+             for (const io::Tensor& tensor : reader.tensors()) names.append(tensor.name);
+             return names;
+           })
+      .def("read", read_model_tensor, arg("index"), arg("widen"));
+
+  module.def(
+      "information", [](const std::vector<Index>& counts) { return detail::information(counts); },
+      arg("counts"));
+}
 
 }  // namespace ksubset::python

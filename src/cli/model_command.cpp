@@ -1,0 +1,46 @@
+#include "cli/model_command.hpp"
+
+#include <memory>
+
+#include "cli/command.hpp"
+#include "cli/console.hpp"
+#include "io/output_file.hpp"
+#include "model/model.hpp"
+
+namespace ksubset::cli {
+namespace {
+
+void run_model_job(const ModelArguments& arguments,
+                   const std::function<model::ModelReport(const model::Job&)>& work) {
+  // The report must not land in the model.
+  std::FILE* const stream = io::is_standard_output(arguments.output) ? stderr : stdout;
+  model::ModelReport report;
+  {
+    const std::unique_ptr<ThreadPool> pool = start_threads(arguments.threads);
+    Progress progress("tensor");
+    report = work({pool.get(), [&](Index done, double share) { progress.update(done, share); }});
+  }
+  print(arguments.json ? report.json() : report.text(), stream);
+}
+
+}  // namespace
+
+void run_compress(const ModelArguments& arguments) {
+  model::check_options(arguments.options, model::Spelling::flag);
+  run_model_job(arguments, [&](const model::Job& job) {
+    return model::compress(arguments.input, arguments.output, arguments.options, job);
+  });
+}
+
+void run_decompress(const ModelArguments& arguments) {
+  run_model_job(arguments, [&](const model::Job& job) {
+    return model::decompress(arguments.input, arguments.output, job);
+  });
+}
+
+void run_inspect(const ModelArguments& arguments) {
+  run_model_job(arguments,
+                [&](const model::Job& job) { return model::inspect(arguments.input, job); });
+}
+
+}  // namespace ksubset::cli

@@ -1,0 +1,222 @@
+#include "model/container.hpp"
+
+#include <numeric>
+
+#include "io/text.hpp"
+
+namespace ksubset::model {
+namespace {
+
+using io::concat;
+using io::fail;
+using io::quote;
+
+constexpr const char* kVersionKey = "ksubset.version";
+constexpr const char* kRecordChecksumsKey = "ksubset.checksums";
+constexpr const char* kOriginalHeaderKey = "ksubset.header";
+/// The header starts so. Then come the digits of the checksum of all that follows them.
+constexpr std::string_view kHeaderStart =
+    R"({"__metadata__":{"ksubset.version":"1","ksubset.checksum":")";
+constexpr std::size_t kChecksumDigits = 16;
+/// It holds the original header, escaped, and an entry for each tensor.
+constexpr Index kMostHeaderBytes = 5 * io::kMaxSafetensorsHeaderBytes;
+
+std::string checksum_text(ByteSpan bytes) {
+  std::string digits(kChecksumDigits, '0');
+  std::uint64_t value = checksum(bytes);
+  for (std::size_t i = kChecksumDigits; i-- > 0; value >>= 4) {
+    digits[i] = "0123456789abcdef"[value & 15U];
+  }
+  return digits;
+}
+
+/// The digits that belong after kHeaderStart.
+std::string header_checksum(std::string_view text) {
+  text.remove_prefix(kHeaderStart.size() + kChecksumDigits);
+  return checksum_text({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
+}
+
+void refuse_other_files(const std::string& file, std::string_view start) {
+  if (start.empty()) fail(file, "is empty");
+  if (start.size() <= io::kSafetensorsLengthBytes || start[io::kSafetensorsLengthBytes] == '{' ||
+      io::little_endian(start.substr(0, io::kSafetensorsLengthBytes)) <= kMostHeaderBytes) {
+    return;
+  }
+  const char* hint = "";
+  if (start.starts_with("PK\3\4") || start.starts_with('\x80')) {
+    hint = "; if it is a PyTorch checkpoint, save its state_dict with safetensors.torch.save_file";
+  } else if (start.starts_with("version https://git-lfs")) {
+    hint = ", but a Git LFS pointer; run git lfs pull";
+  } else if (start.starts_with('{')) {
+    hint = "; if it is the index of a sharded model, give each shard in turn";
+  }
+  fail(file, "is not a safetensors file", hint);
+}
+
+/// JSON parsers differ over a NUL or a byte order mark, and safetensors' own takes neither.
+io::SafetensorsHeader parse_strictly(const std::string& file, std::string_view text) {
+  const std::size_t odd = text.starts_with('\xef') ? 0 : text.find('\0');
+  if (odd != std::string_view::npos) {
+    fail(file, "has a damaged safetensors header, which stops being JSON at byte ", odd + 1);
+  }
+  io::SafetensorsHeader header = io::parse_safetensors_header(file, text);
+  // The shapes of unknown types have not been checked.
+  for (const io::Tensor& tensor : header.tensors) {
+    if (tensor.array.dtype != nullptr) continue;
+    io::array_bytes(concat(file, ": tensor ", quote(tensor.name)), tensor.array.shape,
+                    *io::safetensors_dtype("U8"));
+  }
+  return header;
+}
+
+}  // namespace
+
+ModelReader::ModelReader(const std::string& path) : input_(path) {
+  refuse_other_files(name(), input_.peek(32));
+  text_ = io::read_safetensors_text(input_, kMostHeaderBytes);
+  header_ = parse_strictly(name(), text_);
+  // Any one key will do, so that damage to another cannot pass the records off as tensors.
+  for (const char* key : {kVersionKey, kRecordChecksumsKey, kOriginalHeaderKey}) {
+    compressed_ = compressed_ || header_.metadata.contains(key);
+  }
+  input_.make_seekable();
+  compressed_ ? open_compressed() : check_size();
+}
+
+void ModelReader::check_size() const {
+  if (input_.size() < header_.file_size) {
+    fail(name(), "is truncated: it has ", input_.size(), " of the ", header_.file_size,
+         " bytes that its header promises");
+  }
+  if (input_.size() > header_.file_size) {
+    fail(name(), "has ", io::counted(input_.size() - header_.file_size, "byte"),
+         " after its last tensor");
+  }
+}
+
+void ModelReader::open_compressed() {
+  const auto version = header_.metadata.find(kVersionKey);
+  if (version != header_.metadata.end() && version->second != concat(kFormatVersion)) {
+    fail(name(), "has format version ", quote(version->second),
+         ", but this ksubset reads only version ", kFormatVersion, "; try a newer one");
+  }
+  check_size();
+  if (!text_.starts_with(kHeaderStart) || text_.size() < kHeaderStart.size() + kChecksumDigits ||
+      text_.compare(kHeaderStart.size(), kChecksumDigits, header_checksum(text_)) != 0) {
+    fail(name(), "is damaged or altered: its header does not match its checksum");
+  }
+  records_ = std::move(header_.tensors);
+  checksums_ = std::move(header_.metadata[kRecordChecksumsKey]);
+  text_ = std::move(header_.metadata[kOriginalHeaderKey]);
+  header_ = parse_strictly(name() + ": the original model", text_);
+
+  if (records_.size() != tensors().size() ||
+      checksums_.size() != kChecksumDigits * records_.size()) {
+    fail(name(), "is damaged: it needs one record and one checksum for each tensor");
+  }
+  for (std::size_t i = 0; i < records_.size(); ++i) {
+    const io::Tensor& tensor = tensors()[i];
+    if (records_[i].name != tensor.name) {
+      fail(name(), "is damaged: tensor ", quote(tensor.name), " has no record in its place");
+    }
+    if (detail::ceil_div(tensor.bytes, kMostExpansion) > records_[i].bytes) {
+      fail(name(), "is damaged: tensor ", quote(tensor.name), " claims ", tensor.bytes,
+           " bytes, which is over ", kMostExpansion, " times the ", records_[i].bytes, " stored");
+    }
+  }
+}
+
+ModelReport ModelReader::summary() const {
+  return {compressed_ ? kFormatVersion : 0, header_.file_size, input_.size(), header_.metadata, {}};
+}
+
+Bytes ModelReader::read_stored(const io::Tensor& tensor) const {
+  Bytes bytes(tensor.bytes);
+  if (input_.read_at(tensor.array.start, bytes.data(), tensor.bytes) < tensor.bytes) {
+    fail(name(), "was truncated while it was being read");
+  }
+  return bytes;
+}
+
+Bytes ModelReader::read_record(Index tensor, TensorReport* report, bool decode) const {
+  const io::Tensor& original = tensors()[tensor];
+  const Bytes bytes = read_stored(records_[tensor]);
+  if (checksums_.compare(kChecksumDigits * tensor, kChecksumDigits, checksum_text(bytes)) != 0) {
+    fail(name(), "is damaged or altered: tensor ", quote(original.name),
+         " does not match its checksum");
+  }
+  try {
+    const Record record(original, bytes);
+    if (report != nullptr) *report = TensorReport(original, record, std::ssize(bytes));
+    return decode ? record.decode() : Bytes();
+  } catch (const std::invalid_argument& error) {
+    fail(name(), "is damaged in tensor ", quote(original.name), ": ", error.what());
+  }
+}
+
+Bytes ModelReader::read(Index tensor, TensorReport* report) const {
+  if (compressed_) return read_record(tensor, report, true);
+  if (report != nullptr) *report = describe(tensor);
+  return read_stored(tensors()[tensor]);
+}
+
+TensorReport ModelReader::describe(Index tensor) const {
+  TensorReport report(tensors()[tensor]);
+  if (compressed_) read_record(tensor, &report, false);
+  return report;
+}
+
+void append_header(io::OutputFile& file, std::string_view text) {
+  const auto length = std::bit_cast<std::array<char, io::kSafetensorsLengthBytes>>(
+      static_cast<std::uint64_t>(text.size()));
+  file.append({length.data(), length.size()});
+  file.append(text);
+}
+
+ModelWriter::ModelWriter(io::OutputFile& file, const ModelReader& source)
+    : file_(file), source_(source) {
+  if (std::ssize(source.header_text()) > io::kMaxSafetensorsHeaderBytes) {
+    fail(source.name(), "has a header of ", source.header_text().size(),
+         " bytes, past the limit of ", io::kMaxSafetensorsHeaderBytes / io::kMiB, " MiB");
+  }
+  // The header comes first, but needs the records' sizes. So room is kept for the digits of sizes
+  // that no coding reaches, and what is left over becomes the spaces that the format allows.
+  std::vector<Index> bounds;
+  for (const io::Tensor& tensor : source.tensors()) bounds.push_back(16 * tensor.bytes + 99);
+  const std::string sums(kChecksumDigits * bounds.size(), '0');
+  header_bytes_ = detail::round_up(std::ssize(header(bounds, sums)), 8);
+  append_header(file, std::string(header_bytes_, ' '));
+}
+
+std::string ModelWriter::header(const std::vector<Index>& sizes, std::string_view sums) const {
+  std::string text =
+      concat(kHeaderStart, std::string(kChecksumDigits, '0'), "\",\"", kRecordChecksumsKey, "\":\"",
+             sums, "\",\"", kOriginalHeaderKey, "\":", io::json_string(source_.header_text()), '}');
+  Index start = 0;
+  for (std::size_t i = 0; i < sizes.size(); start += sizes[i++]) {
+    text += concat(',', io::json_string(source_.tensors()[i].name), R"(:{"dtype":"U8","shape":[)",
+                   sizes[i], R"(],"data_offsets":[)", start, ',', start + sizes[i], "]}");
+  }
+  if (std::ssize(text) >= kMostHeaderBytes) {
+    fail(source_.name(), "has a header that would pass ", kMostHeaderBytes / io::kMiB,
+         " MiB in the compressed file");
+  }
+  return text + '}';
+}
+
+void ModelWriter::append(ByteSpan record) {
+  file_.contents().write(record.data(), std::ssize(record));
+  sizes_.push_back(std::ssize(record));
+  checksums_ += checksum_text(record);
+}
+
+Index ModelWriter::finish() {
+  std::string text = header(sizes_, checksums_);
+  if (std::ssize(text) > header_bytes_) throw std::logic_error("the header has outgrown its room");
+  text.resize(header_bytes_, ' ');
+  text.replace(kHeaderStart.size(), kChecksumDigits, header_checksum(text));
+  file_.contents().write(text.data(), header_bytes_, io::kSafetensorsLengthBytes);
+  return std::accumulate(sizes_.begin(), sizes_.end(), io::kSafetensorsLengthBytes + header_bytes_);
+}
+
+}  // namespace ksubset::model

@@ -1,0 +1,221 @@
+#include "model/record.hpp"
+
+#include "ksubset/codec/delta.hpp"
+#include "ksubset/codec/huffman.hpp"
+
+namespace ksubset::model {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensors are used as files store them");
+
+constexpr const char* kRecordName = "record";
+constexpr Index kOnePlaneSymbols = 256;
+
+void append_bytes(Bytes& to, ByteSpan bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }
+
+void append_pruned(Bytes& to, const std::vector<Index>& pruned) {
+  detail::append_varint(to, std::ssize(pruned));
+  Index next = 0;
+  for (const Index index : pruned)
+    detail::append_varint(to, index - std::exchange(next, index + 1));
+}
+
+std::vector<Index> read_pruned(detail::ByteReader& reader, Index size) {
+  std::vector<Index> pruned(
+      reader.varint("the count of pruned indices", 0, std::min(size, reader.left())));
+  Index next = 0;
+  for (Index& index : pruned) {
+    index = next + reader.varint("a step between pruned indices", 0, size - 1 - next);
+    next = index + 1;
+  }
+  return pruned;
+}
+
+double read_error(detail::ByteReader& reader) {
+  double error = 0;
+  std::memcpy(&error, reader.take("an error", sizeof error).data(), sizeof error);
+  return error;
+}
+
+Index least_record_bytes(const io::Tensor& tensor) {
+  return detail::ceil_div(tensor.bytes, kMostExpansion);
+}
+
+template <class Word>
+void look_up(ByteSpan codebook, const std::uint16_t* symbols, Index count, std::uint8_t* to) {
+  const std::uint8_t* values = codebook.data();
+#pragma GCC unroll 4
+  for (Index i = 0; i < count; ++i) {
+    std::memcpy(to + i * sizeof(Word), values + symbols[i] * sizeof(Word), sizeof(Word));
+  }
+}
+
+}  // namespace
+
+std::optional<WeightShape> WeightShape::of(const io::Tensor& tensor) {
+  using enum detail::ScalarType;
+  const std::vector<Index>& axes = tensor.array.shape;
+  if (axes.size() < 2 || tensor.bytes == 0) return std::nullopt;
+  for (const auto& [name, type] : {std::pair("F32", float32), std::pair("F64", float64),
+                                   std::pair("F16", float16), std::pair("BF16", bfloat16)}) {
+    if (tensor.dtype_name != name) continue;
+    return WeightShape{type, axes[0], axes[1],
+                       tensor.bytes / tensor.array.dtype->bytes / axes[0] / axes[1],
+                       axes.size() > 2 ? axes.back() : 0};
+  }
+  return std::nullopt;
+}
+
+DeltaLayout WeightShape::layout(DeltaCoding coding, Index alphabet, Index pruned_filters,
+                                Index pruned_channels) const {
+  // Taking rows and columns out would move the blocks off the diagonal.
+  if (coding == DeltaCoding::block) pruned_filters = pruned_channels = 0;
+  const Index size = (channels - pruned_channels) * kernel;
+  return {coding, alphabet, filters - pruned_filters, size,
+          width > 0 ? width : std::max<Index>(size, 1)};
+}
+
+Bytes start_body(const DeltaLayout& layout, ByteSpan codebook) {
+  Bytes body = {static_cast<std::uint8_t>(layout.coding)};
+  detail::append_varint(body, layout.alphabet);
+  append_bytes(body, codebook);
+  if (layout.coding == DeltaCoding::block) detail::append_varint(body, layout.blocks);
+  if (detail::is_ordered(layout.coding)) {
+    for (const Index filter : layout.order) detail::append_varint(body, filter);
+  }
+  return body;
+}
+
+void append_section(Bytes& body, Coder coder, ByteSpan bytes) {
+  body.push_back(static_cast<std::uint8_t>(coder));
+  detail::append_varint(body, std::ssize(bytes));
+  append_bytes(body, bytes);
+}
+
+Bytes symbol_planes(std::span<const std::uint16_t> symbols, Index alphabet) {
+  Bytes planes(symbols.begin(), symbols.end());
+  if (alphabet <= kOnePlaneSymbols) return planes;
+  planes.resize(2 * symbols.size());
+  std::transform(symbols.begin(), symbols.end(), planes.begin() + std::ssize(symbols),
+                 [](std::uint16_t symbol) { return static_cast<std::uint8_t>(symbol >> 8); });
+  return planes;
+}
+
+Bytes make_record(const io::Tensor& tensor, const RecordHead& head, ByteSpan body) {
+  Bytes record = {static_cast<std::uint8_t>(head.quantizer), static_cast<std::uint8_t>(head.bits),
+                  static_cast<std::uint8_t>(head.exponent_bits)};
+  for (const double error : {head.error, head.max_error}) {
+    for (const auto byte : std::bit_cast<std::array<std::uint8_t, 8>>(error))
+      record.push_back(byte);
+  }
+  append_pruned(record, head.pruned_filters);
+  append_pruned(record, head.pruned_channels);
+  append_bytes(record, body);
+  record.resize(std::max(std::ssize(record), least_record_bytes(tensor)));
+  return record;
+}
+
+Record::Record(const io::Tensor& tensor, ByteSpan bytes) : tensor_(tensor) {
+  if (std::ssize(bytes) < least_record_bytes(tensor)) {
+    detail::fail(kRecordName, bytes.size(), " bytes cannot hold a tensor of ", tensor.bytes);
+  }
+  const std::optional<WeightShape> shape = WeightShape::of(tensor);
+  if (shape) shape_ = *shape;
+  detail::ByteReader reader(kRecordName, bytes);
+  head_.quantizer = static_cast<Quantizer>(
+      reader.byte("the quantiser", shape ? static_cast<int>(Quantizer::adaptivfloat) : 0));
+  head_.bits = reader.byte("the count of bits", 16);
+  head_.exponent_bits = reader.byte("the count of exponent bits", 15);
+  head_.error = read_error(reader);
+  head_.max_error = read_error(reader);
+  head_.pruned_filters = read_pruned(reader, shape_.filters);
+  head_.pruned_channels = read_pruned(reader, shape_.channels);
+
+  const auto read_section = [&](Index count, Coder besides_zstd) {
+    const auto coder = static_cast<Coder>(reader.byte("a coder", static_cast<int>(Coder::zstd)));
+    const Index size = reader.varint("a section's size", 0, INT64_MAX);
+    if ((coder != besides_zstd && coder != Coder::zstd) || (coder == Coder::raw && size != count)) {
+      detail::fail(kRecordName, "a section's coder or size does not suit the tensor");
+    }
+    sections_.push_back({coder, reader.take("a section", size), count});
+  };
+  if (head_.quantizer == Quantizer::none) {
+    read_section(tensor.bytes, Coder::raw);
+  } else {
+    const int coding = reader.byte("the coding", static_cast<int>(DeltaCoding::block));
+    const Index alphabet = reader.varint("the count of values", 0, detail::kMostSymbols);
+    codebook_ = reader.take("the codebook", alphabet * tensor.array.dtype->bytes);
+    layout_ = shape_.layout(static_cast<DeltaCoding>(coding), alphabet,
+                            std::ssize(head_.pruned_filters), std::ssize(head_.pruned_channels));
+    if (layout_.coding == DeltaCoding::block) {
+      layout_.blocks = reader.varint("the count of blocks", 1, layout_.filters);
+    }
+    while (detail::is_ordered(layout_.coding) && std::ssize(order_) < layout_.filters) {
+      order_.push_back(reader.varint("a filter's index", 0, layout_.filters - 1));
+    }
+    layout_.order = order_;
+    for (const Index count : delta_sections(layout_)) {
+      if (count > 0) read_section(count, Coder::huffman);
+    }
+  }
+  if (reader.left() > 0 && std::ssize(bytes) > least_record_bytes(tensor)) {
+    detail::fail(kRecordName, reader.left(), " bytes follow the last section");
+  }
+}
+
+bool Record::uses_zstd() const {
+  return std::any_of(sections_.begin(), sections_.end(),
+                     [](const Section& section) { return section.coder == Coder::zstd; });
+}
+
+std::vector<std::uint16_t> Record::decode_symbols() const {
+  std::vector<std::uint16_t> coded(layout_.filters * layout_.filter_size);
+  std::uint16_t* to = coded.data();
+  for (const auto& [coder, bytes, count] : sections_) {
+    if (coder == Coder::huffman) {
+      huffman_decode(bytes, std::span(to, count));
+    } else {
+      Bytes planes(layout_.alphabet > kOnePlaneSymbols ? 2 * count : count);
+      zstd_decompress(bytes, planes);
+      std::copy_n(planes.data(), count, to);
+      for (Index i = count; i < std::ssize(planes); ++i) to[i - count] |= planes[i] << 8;
+    }
+    to += count;
+  }
+  if (layout_.coding == DeltaCoding::plain) {
+    detail::check_symbols(kRecordName, coded, layout_.alphabet, best_path());
+    return coded;
+  }
+  std::vector<std::uint16_t> symbols(coded.size());
+  delta_decode(layout_, coded, symbols);
+  return symbols;
+}
+
+Bytes Record::decode() const {
+  if (head_.quantizer == Quantizer::none) {
+    const Section& section = sections_.front();
+    if (section.coder == Coder::raw) return {section.bytes.begin(), section.bytes.end()};
+    Bytes data(tensor_.bytes);
+    zstd_decompress(section.bytes, data);
+    return data;
+  }
+  const std::vector<std::uint16_t> symbols = decode_symbols();
+  Bytes data(tensor_.bytes);
+  const Index width = tensor_.array.dtype->bytes;
+  const auto fill = width == 2   ? look_up<std::uint16_t>
+                    : width == 4 ? look_up<std::uint32_t>
+                                 : look_up<std::uint64_t>;
+  const std::uint16_t* next = symbols.data();
+  const auto place = [&](Index first, Index count) {
+    fill(codebook_, next, count, data.data() + first * width);
+    next += count;
+  };
+  if (layout_.coding == DeltaCoding::block) {
+    place(0, std::ssize(symbols));
+  } else {
+    for_kept_runs(shape_, head_, place);
+  }
+  return data;
+}
+
+}  // namespace ksubset::model

@@ -1,0 +1,185 @@
+#include "model/report.hpp"
+
+#include <array>
+#include <charconv>
+#include <initializer_list>
+
+#include "io/text.hpp"
+
+namespace ksubset::model {
+namespace {
+
+using io::concat;
+using io::json_number;
+using io::json_string;
+
+double per(Index amount, Index units) {
+  return units == 0 ? 0 : static_cast<double>(amount) / static_cast<double>(units);
+}
+
+std::string with_digits(double value, std::chars_format format, int precision) {
+  std::array<char, 320> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), value, format, precision).ptr};
+}
+
+std::string two_decimals(double value) { return with_digits(value, std::chars_format::fixed, 2); }
+
+void add_item(std::string& list, const std::string& item) {
+  list += list.empty() ? "" : ", ";
+  list += item;
+}
+
+std::string json_object(std::initializer_list<std::pair<const char*, std::string>> members) {
+  std::string list;
+  for (const auto& [key, value] : members) add_item(list, concat('"', key, "\": ", value));
+  return concat('{', list, '}');
+}
+
+std::string_view quantizer_name(const TensorReport& tensor) {
+  return kQuantizerNames[static_cast<std::size_t>(tensor.quantizer)];
+}
+
+std::string tensor_json(const TensorReport& tensor) {
+  using std::to_string;
+  std::string shape;
+  for (const Index size : tensor.shape) add_item(shape, to_string(size));
+  return json_object({{"name", json_string(tensor.name)},
+                      {"dtype", json_string(tensor.dtype)},
+                      {"shape", concat('[', shape, ']')},
+                      {"quantizer", json_string(quantizer_name(tensor))},
+                      {"bits", to_string(tensor.bits)},
+                      {"exponent_bits", to_string(tensor.exponent_bits)},
+                      {"coding", json_string(tensor.coding)},
+                      {"zstd", tensor.zstd ? "true" : "false"},
+                      {"pruned_filters", to_string(tensor.pruned_filters)},
+                      {"pruned_channels", to_string(tensor.pruned_channels)},
+                      {"original_bytes", to_string(tensor.original_bytes)},
+                      {"bytes", to_string(tensor.bytes)},
+                      {"bits_per_weight", json_number(8 * per(tensor.bytes, tensor.weights))},
+                      {"error", json_number(tensor.error)},
+                      {"max_error", json_number(tensor.max_error)}});
+}
+
+/// Columns from this one on hold numbers.
+constexpr std::size_t kFirstNumberColumn = 5;
+using TableRow = std::array<std::string, 10>;
+
+TableRow table_row(const TensorReport& tensor) {
+  std::string shape;
+  for (const Index size : tensor.shape) shape += concat(shape.empty() ? "" : "x", size);
+  return {io::printable(tensor.name),
+          io::printable(tensor.dtype),
+          shape.empty() ? "scalar" : shape,
+          tensor.bits == 0 ? "-" : concat(quantizer_name(tensor), ' ', tensor.bits),
+          concat(tensor.coding, tensor.zstd ? "+zstd" : ""),
+          tensor.pruned_filters + tensor.pruned_channels == 0
+              ? "-"
+              : concat(tensor.pruned_filters, 'x', tensor.pruned_channels),
+          concat(tensor.bytes),
+          tensor.weights == 0 ? "-" : two_decimals(8 * per(tensor.bytes, tensor.weights)),
+          with_digits(tensor.error, std::chars_format::general, 3),
+          with_digits(tensor.max_error, std::chars_format::general, 3)};
+}
+
+Index characters(const std::string& text) {
+  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+std::string aligned(const std::vector<TableRow>& rows) {
+  // One long name must not widen every line.
+  constexpr Index kWidest = 80;
+  std::array<Index, std::tuple_size_v<TableRow>> widths{};
+  for (const TableRow& row : rows) {
+    for (std::size_t j = 0; j < row.size(); ++j) {
+      widths[j] = std::clamp(characters(row[j]), widths[j], kWidest);
+    }
+  }
+  std::string text;
+  for (const TableRow& row : rows) {
+    for (std::size_t j = 0; j < row.size(); ++j) {
+      const std::string gap(std::max<Index>(widths[j] - characters(row[j]), 0), ' ');
+      text += j < kFirstNumberColumn ? row[j] + gap : gap + row[j];
+      text += j + 1 < row.size() ? "  " : "\n";
+    }
+  }
+  return text;
+}
+
+struct Totals {
+  Index weights = 0;
+  Index header_bytes = 0;
+  Index quantized = 0;
+
+  explicit Totals(const ModelReport& report) : header_bytes(report.bytes) {
+    for (const TensorReport& tensor : report.tensors) {
+      weights += std::min(tensor.weights, INT64_MAX - weights);
+      header_bytes -= tensor.bytes;
+      quantized += tensor.quantizer != Quantizer::none ? 1 : 0;
+    }
+  }
+};
+
+}  // namespace
+
+TensorReport::TensorReport(const io::Tensor& tensor)
+    : name(tensor.name),
+      dtype(tensor.dtype_name),
+      shape(tensor.array.shape),
+      weights(io::array_bytes(io::quote(name), shape, *io::safetensors_dtype("U8"))),
+      original_bytes(tensor.bytes),
+      bytes(tensor.bytes) {}
+
+TensorReport::TensorReport(const io::Tensor& tensor, const Record& record, Index record_bytes)
+    : TensorReport(tensor) {
+  const RecordHead& head = record.head();
+  bytes = record_bytes;
+  quantizer = head.quantizer;
+  bits = head.bits;
+  exponent_bits = head.exponent_bits;
+  if (quantizer != Quantizer::none) {
+    coding = kCodingNames[static_cast<std::size_t>(record.layout().coding)];
+  }
+  zstd = record.uses_zstd();
+  pruned_filters = std::ssize(head.pruned_filters);
+  pruned_channels = std::ssize(head.pruned_channels);
+  error = head.error;
+  max_error = head.max_error;
+}
+
+std::string ModelReport::text() const {
+  std::vector<TableRow> rows = {{"tensor", "dtype", "shape", "quantizer", "coding", "pruned",
+                                 "bytes", "bits/weight", "error", "max error"}};
+  for (const TensorReport& tensor : tensors) rows.push_back(table_row(tensor));
+  const Totals totals(*this);
+  const std::string counts = concat(io::counted(std::ssize(tensors), "tensor"), ", ",
+                                    io::counted(totals.weights, "weight"));
+  if (version == 0) {
+    return concat(aligned(rows), '\n', counts, ", ", bytes, " bytes, not compressed\n");
+  }
+  return concat(aligned(rows), '\n', counts, "; ", totals.quantized, " quantised; format version ",
+                version, '\n', original_bytes, " bytes in ", bytes, " (header ",
+                totals.header_bytes, "): ratio ", two_decimals(per(original_bytes, bytes)), ", ",
+                two_decimals(8 * per(bytes, totals.weights)), " bits a weight\n");
+}
+
+std::string ModelReport::json() const {
+  using std::to_string;
+  std::string entries;
+  for (const auto& [key, value] : metadata) {
+    add_item(entries, concat(json_string(key), ": ", json_string(value)));
+  }
+  std::string list;
+  for (const TensorReport& tensor : tensors) add_item(list, tensor_json(tensor));
+  const Totals totals(*this);
+  return json_object({{"version", version == 0 ? "null" : to_string(version)},
+                      {"original_bytes", to_string(original_bytes)},
+                      {"bytes", to_string(bytes)},
+                      {"header_bytes", to_string(totals.header_bytes)},
+                      {"ratio", json_number(per(original_bytes, bytes))},
+                      {"bits_per_weight", json_number(8 * per(bytes, totals.weights))},
+                      {"metadata", concat('{', entries, '}')},
+                      {"tensors", concat('[', list, ']')}}) +
+         '\n';
+}
+
+}  // namespace ksubset::model

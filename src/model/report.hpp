@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/safetensors.hpp"
+#include "model/record.hpp"
+
+namespace ksubset::model {
+
+/// How one tensor is stored.
+struct TensorReport {
+  TensorReport() = default;
+  /// Of a tensor in an ordinary file.
+  explicit TensorReport(const io::Tensor& tensor);
+  TensorReport(const io::Tensor& tensor, const Record& record, Index record_bytes);
+
+  std::string name;
+  std::string dtype;
+  std::vector<Index> shape;
+  Index weights = 0;
+  Index original_bytes = 0;
+  /// The whole record, with its codebook, tables and indices.
+  Index bytes = 0;
+  Quantizer quantizer = Quantizer::none;
+  int bits = 0;
+  int exponent_bits = 0;
+  std::string_view coding = "exact";
+  bool zstd = false;
+  Index pruned_filters = 0;
+  Index pruned_channels = 0;
+  double error = 0;
+  double max_error = 0;
+};
+
+struct ModelReport {
+  /// 0 for an ordinary safetensors file.
+  int version = 0;
+  /// Of whole files.
+  Index original_bytes = 0;
+  Index bytes = 0;
+  std::map<std::string, std::string> metadata;
+  std::vector<TensorReport> tensors;
+
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string json() const;
+};
+
+}  // namespace ksubset::model

@@ -1,0 +1,316 @@
+#include "model/model.hpp"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <set>
+
+#include "cli/process.hpp"
+#include "model/container.hpp"
+#include "model/encode.hpp"
+#include "model/errors.hpp"
+#include "model/forgery.hpp"
+
+namespace ksubset::test {
+namespace {
+
+using io::concat;
+using model::CompressOptions;
+using model::ModelReader;
+using model::Quantizer;
+
+struct Stored {
+  std::string name;
+  std::string dtype;
+  std::string shape;
+  std::string data;
+};
+
+std::string safetensors_file(const std::vector<Stored>& tensors) {
+  std::string header = R"({"__metadata__":{"format":"pt"})";
+  std::string data;
+  for (const Stored& tensor : tensors) {
+    header +=
+        concat(",\"", tensor.name, R"(":{"dtype":")", tensor.dtype, R"(","shape":[)", tensor.shape,
+               R"(],"data_offsets":[)", data.size(), ',', data.size() + tensor.data.size(), "]}");
+    data += tensor.data;
+  }
+  return with_header(header + '}', data);
+}
+
+/// Each filter is near the one before it. The numbers are the same with any standard library.
+template <class T>
+std::string drifting(Index filters, Index size, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<float> last(size);
+  std::vector<T> weights;
+  for (Index i = 0; i < filters * size; ++i) {
+    const float step = static_cast<float>(random() % 4097) - 2048;
+    last[i % size] += step * (i < size ? 0x1p-11F : 0x1p-16F);
+    weights.push_back(detail::convert<T>(last[i % size]));
+  }
+  return bytes_of(weights);
+}
+
+std::string small_model() {
+  return safetensors_file({{"conv.weight", "F32", "12,4,3,3", drifting<float>(12, 36, 1)},
+                           {"conv.bias", "F32", "12", drifting<float>(1, 12, 2)},
+                           {"steps", "I64", "", std::string(8, '\7')}});
+}
+
+class Models : public testing::Test {
+ protected:
+  std::string compressed(const std::string& original, const CompressOptions& options = {}) {
+    model::compress(scratch.write("in", original), scratch.path("packed"), options);
+    return read_file(scratch.path("packed"));
+  }
+
+  std::string decompressed(const std::string& file) {
+    std::filesystem::remove(scratch.path("out"));
+    model::decompress(scratch.write("packed", file), scratch.path("out"));
+    return read_file(scratch.path("out"));
+  }
+
+  void expect_refused(const std::string& file, const std::string& part) {
+    expect_error([&] { decompressed(file); }, part);
+    EXPECT_FALSE(std::filesystem::exists(scratch.path("out")));
+  }
+
+  Outcome run(const std::string& command) { return Process(scratch.path(), command).finish(); }
+
+  Scratch scratch;
+};
+
+std::string replaced(std::string text, const std::string& before, const std::string& after) {
+  const std::size_t at = text.find(before);
+  EXPECT_NE(at, std::string::npos) << before;
+  return text.replace(at, before.size(), after);
+}
+
+const std::string kVersion1 = source_file("tests/model/data/version1.ksubset");
+
+// That file was written by this test, and must never be written again: later releases may encode
+// otherwise, but must all decode it alike. A new version of the format gets a new file.
+TEST_F(Models, DISABLED_WriteAFileWithEveryFeature) {
+  using enum DeltaCoding;
+  using enum Quantizer;
+  const std::string repeated = drifting<float>(1, 400, 11);
+  const std::vector<std::pair<Stored, CompressOptions>> entries = {
+      {{"plain", "F32", "6,5,3,3", drifting<float>(6, 45, 1)}, {kmeans, 5, {}, plain}},
+      {{"filter", "F16", "12,24", drifting<Float16>(12, 24, 2)}, {uniform, 4, {}, filter}},
+      {{"width", "BF16", "6,4,2,5", drifting<BFloat16>(6, 40, 3)}, {adaptivfloat, 4, 2, width}},
+      {{"columns", "F32", "8,20", drifting<float>(8, 20, 4)}, {kmeans, 3, {}, width, {}, 0, 0.2}},
+      {{"part", "F64", "16,6,3", drifting<double>(16, 18, 5)}, {kmeans, 4, {}, part, {}, 0.2, 0.2}},
+      {{"group", "F32", "13,16", drifting<float>(13, 16, 6)}, {uniform, 3, {}, group}},
+      {{"block", "F32", "12,9,2", drifting<float>(12, 18, 7)}, {kmeans, 3, {}, block, 3, 0.1}},
+      {{"segments", "F16", "170,100", drifting<Float16>(170, 100, 8)}, {kmeans, 1, {}, plain}},
+      {{"zstd", "F32", "30,40", drifting<float>(30, 40, 9)}, {kmeans, 2}},
+      {{"planes", "F32", "2,400", repeated + repeated}, {uniform, 10}},
+      {{"constant", "F32", "64,512", bytes_of(std::vector(32768, 5.0F))}, {}},
+      {{"zeros", "F32", "3,4", std::string(48, '\0')}, {}},
+      {{"mask", "BOOL", "20,20", std::string(400, '\1')}, {}},
+      {{"bias", "F32", "3", bytes_of(std::vector{1.5F, -0.0F, INFINITY})}, {}},
+      {{"empty", "F32", "2,0", ""}, {}},
+      {{"steps", "I64", "", bytes_of(std::vector<Index>{42})}, {}}};
+  std::vector<Stored> tensors;
+  tensors.reserve(entries.size());
+  for (const auto& entry : entries) tensors.push_back(entry.first);
+  const ModelReader source(scratch.write("in", safetensors_file(tensors)));
+  io::OutputFile file("every_feature.ksubset");
+  model::ModelWriter writer(file, source);
+  for (Index i = 0; i < std::ssize(entries); ++i) {
+    ASSERT_EQ(source.tensors()[i].name, entries[i].first.name);
+    writer.append(model::encode_tensor(source.tensors()[i], source.read(i), entries[i].second));
+  }
+  writer.finish();
+  io::OutputFile::commit(std::array{&file});
+}
+
+TEST_F(Models, Version1DecodesAsItAlwaysHas) {
+  // tests/python/test_model_format.py gets these bytes with a decoder of its own.
+  EXPECT_EQ(model::checksum(byte_span(decompressed(read_file(kVersion1)))), 0xb6a849e76ce3b6c3U);
+  std::set<std::string_view> codings;
+  std::set<Quantizer> quantizers;
+  for (const model::TensorReport& tensor : model::inspect(kVersion1).tensors) {
+    codings.insert(tensor.coding);
+    quantizers.insert(tensor.quantizer);
+  }
+  EXPECT_EQ(codings.size(), model::kCodingNames.size() + 1);
+  EXPECT_EQ(quantizers.size(), model::kQuantizerNames.size());
+}
+
+TEST_F(Models, EveryCodingGivesTheSameValuesAndAutoIsSmallest) {
+  const std::string original = small_model();
+  for (int bits = 1; bits <= 16; ++bits) {
+    CompressOptions options{static_cast<Quantizer>(bits == 1 ? 1 : 1 + bits % 3), bits};
+    options.prune_filters = options.prune_channels = bits % 2 == 0 ? 0.25 : 0;
+    options.blocks = 2;
+    const std::string smallest = compressed(original, options);
+    const std::string values = decompressed(smallest);
+    for (int coding = 0; coding < 6; ++coding) {
+      options.coding = static_cast<DeltaCoding>(coding);
+      options.blocks = coding == 5 ? std::optional<Index>(2) : std::nullopt;
+      const std::string file = compressed(original, options);
+      EXPECT_LE(smallest.size(), file.size());
+      EXPECT_TRUE(decompressed(file) == values) << bits << " bits, coding " << coding;
+    }
+  }
+}
+
+TEST_F(Models, EveryTruncationIsNamed) {
+  const std::string file = compressed(small_model());
+  for (std::size_t size = 1; size < file.size(); ++size) {
+    const std::string path = scratch.write("short", file.substr(0, size));
+    expect_error([&] { ModelReader reader(path); }, "is truncated");
+  }
+  expect_refused("", "is empty");
+  expect_refused(file + '\0', "1 byte after its last tensor");
+  const std::string original = small_model();
+  expect_error([&] { compressed(original.substr(0, original.size() - 1)); }, "is truncated");
+}
+
+TEST_F(Models, EveryAlteredByteIsNoticed) {
+  const std::string file = compressed(small_model());
+  for (std::size_t at = 0; at < file.size(); ++at) {
+    for (const int flip : {1, ' ' ^ '\n'}) {
+      std::string altered = file;
+      altered[at] = static_cast<char>(altered[at] ^ flip);
+      EXPECT_THROW(model::inspect(scratch.write("altered", altered)), io::FileError) << at;
+    }
+  }
+  expect_refused(replaced(file, R"(\"pt\")", R"(\"np\")"), "header does not match its checksum");
+  expect_refused(replaced(file, "\7\7\7", "\7\6\7"), "\"steps\" does not match its checksum");
+}
+
+TEST_F(Models, OneTensorIsReadWithoutTheOthers) {
+  const std::string file = compressed(small_model(), {.coding = DeltaCoding::plain});
+  const model::Bytes expected = ModelReader(scratch.path("packed")).read(0);
+  const ModelReader reader(scratch.write("damaged", replaced(file, "\7\7\7\7", "none")));
+  EXPECT_EQ(reader.read(0), expected);
+  EXPECT_THROW(static_cast<void>(reader.read(2)), io::FileError);
+}
+
+TEST_F(Models, AnUnknownVersionIsNamed) {
+  expect_refused(replaced(compressed(small_model()), R"(version":"1")", R"(version":"2")"),
+                 "has format version \"2\"");
+}
+
+TEST_F(Models, AbsurdSizesAreRefusedDespiteRightChecksums) {
+  const std::string file =
+      compressed(safetensors_file({{"w", "F32", "4,4", bytes_of(std::vector(16, 5.0F))}}));
+  const std::size_t length = io::little_endian(file.substr(0, 8));
+  const auto forged = [&](const std::string& shape, const std::string& bytes) {
+    const std::string header =
+        replaced(replaced(file.substr(8, length), "[4,4]", shape), "[0,64]", "[0," + bytes + ']');
+    return resealed(with_header(header, file.substr(8 + length)));
+  };
+  EXPECT_NO_THROW(decompressed(forged("[2,8]", "64")));
+  expect_refused(forged("[1048576,1048576]", "4398046511104"), "over 1024 times");
+  expect_refused(forged("[4294967296,4294967296]", "64"), "past the limit of 2^60");
+  expect_refused(forged("[4,8]", "128"), "holds 16 symbols");
+  expect_refused(std::string(8, '\x7f') + file.substr(8), "claims a safetensors header of");
+}
+
+TEST_F(Models, SeededMutationsPastTheChecksumsAreSafe) {
+  std::mt19937 random(1);
+  for (const auto& [seed, trials] :
+       {std::pair(read_file(kVersion1), 500),
+        std::pair(compressed(small_model(), {.prune_filters = 0.2}), 500),
+        std::pair(small_model(), 24)}) {
+    const std::size_t data = 8 + io::little_endian(seed.substr(0, 8));
+    int accepted = 0;
+    for (int trial = 0; trial < trials; ++trial) {
+      std::string bytes = seed;
+      const std::size_t first = trial % 4 == 0 ? 0 : data;
+      for (int step = 0; step <= trial % 3; ++step) {
+        char& byte = bytes[first + random() % (bytes.size() - first)];
+        byte = static_cast<char>(trial % 2 == 0 ? random() : byte ^ (1U << random() % 8));
+      }
+      accepted += exercise_model(bytes) ? 1 : 0;
+    }
+    // So the mutations do reach the decoders, and these do refuse some.
+    EXPECT_GT(accepted, trials / 10);
+    EXPECT_LT(accepted, trials);
+  }
+}
+
+TEST_F(Models, TheCommandRoundTripsThroughFilesAndPipes) {
+  const std::string expected = decompressed(compressed(
+      small_model(), {Quantizer::adaptivfloat, 4, 1, DeltaCoding::block, 2, 0.25, 0.5, {"step?"}}));
+  const std::string flags =
+      " --quantizer adaptivfloat --bits 4 --exponent-bits 1 --coding block --blocks 2"
+      " --prune-filters 0.25 --prune-channels 0.5 --keep 'step?' --threads 3";
+  const Outcome packed = run("$K compress in a" + flags);
+  EXPECT_EQ(packed.status, 0);
+  EXPECT_EQ(packed.err, "");
+  EXPECT_NE(packed.out.find("12x4x3x3  adaptivfloat 4  block      3x2"), std::string::npos)
+      << packed.out;
+  EXPECT_EQ(read_file(scratch.path("a")), read_file(scratch.path("packed")));
+  EXPECT_EQ(run("$K inspect a").out, packed.out);
+  EXPECT_EQ(run("$K decompress a b").out, packed.out);
+  EXPECT_EQ(read_file(scratch.path("b")), expected);
+  EXPECT_EQ(run("cat in | $K compress - -" + flags + " | $K decompress - -").out, expected);
+  EXPECT_EQ(run("$K inspect --json a").out, model::inspect(scratch.path("a")).json());
+}
+
+TEST_F(Models, AMissingLibraryIsNamedAndChangesNoFile) {
+  const std::string plain = compressed(small_model(), {.coding = DeltaCoding::plain});
+  const std::string command = "LD_LIBRARY_PATH=. $K compress in a";
+  scratch.write("libzstd.so.1", "");
+  EXPECT_NE(run(command).err.find("install libzstd1"), std::string::npos);
+  EXPECT_FALSE(std::filesystem::exists(scratch.path("a")));
+  EXPECT_EQ(run(command + " --coding plain").status, 0);
+  EXPECT_EQ(read_file(scratch.path("a")), plain);
+  scratch.write("libxxhash.so.0", "");
+  EXPECT_NE(run(command + " --coding plain").err.find("install libxxhash0"), std::string::npos);
+}
+
+TEST_F(Models, MemoryFollowsTheLargestTensor) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer holds on to freed memory";
+#endif
+  std::string header;
+  for (Index i = 0; i < 128; ++i) {
+    header += concat(i == 0 ? "{\"" : ",\"", i, R"(":{"dtype":"F32","shape":[512,512],)",
+                     R"("data_offsets":[)", i * io::kMiB, ',', (i + 1) * io::kMiB, "]}");
+  }
+  const std::string start = with_header(header + '}');
+  std::filesystem::resize_file(scratch.write("in", start), start.size() + 128 * io::kMiB);
+  // A child starts with the peak of its parent.
+  const Index idle = run("$K --version").peak_kib;
+  const Outcome outcome = run("$K compress in a --threads 2 && $K decompress a b --threads 2");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_LT(outcome.peak_kib, idle + 48000);
+}
+
+TEST_F(Models, TheCommandRefusesMisuseAndLosesNothing) {
+  compressed(small_model());
+  scratch.write("old", "precious");
+  scratch.write("model.pt", "PK\3\4 and so on");
+  const std::vector<std::tuple<std::string, int, std::string>> cases = {
+      {"compress in old --bits 0", 2, "--bits is \"0\""},
+      {"compress in old --bits 1 --quantizer adaptivfloat", 2, "--bits is 1"},
+      {"compress in old --exponent-bits 2", 2, "only for the quantizer adaptivfloat"},
+      {"compress in old --prune-filters 30", 2, "--prune-filters is 30"},
+      {"compress in old --prune-channels nan", 2, "--prune-channels is nan"},
+      {"compress in old --coding block", 2, "needs --blocks"},
+      {"compress in old --coding plain --blocks 2", 2, "only for the codings block and auto"},
+      {"compress in ./in", 2, "would overwrite the input"},
+      {"compress in old --keep fc.weight", 1, "no tensor to keep"},
+      {"compress packed old", 1, "is already compressed"},
+      {"compress model.pt old", 1, "PyTorch checkpoint"},
+      {"compress absent old", 1, "cannot open"},
+      {"compress in /dev/full", 1, "No space left"},
+      {"decompress in old", 1, "is an ordinary safetensors file"}};
+  for (const auto& [arguments, status, part] : cases) {
+    const Outcome outcome = run("$K " + arguments);
+    EXPECT_EQ(outcome.status, status) << arguments;
+    EXPECT_NE(outcome.err.find(part), std::string::npos) << arguments << ": " << outcome.err;
+  }
+  EXPECT_EQ(read_file(scratch.path("old")), "precious");
+  EXPECT_EQ(list_folder(scratch.path()),
+            (std::vector<std::string>{"in", "model.pt", "old", "packed"}));
+}
+
+}  // namespace
+}  // namespace ksubset::test

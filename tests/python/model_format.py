@@ -1,0 +1,138 @@
+"""A decoder written from docs/compressed-format.md, which shares no code with the library."""
+
+import ctypes
+import io
+import json
+import math
+
+import numpy as np
+
+ELEMENT_BYTES = {"F16": 2, "BF16": 2, "F32": 4, "F64": 8}
+
+
+def xxh64(data):
+    function = ctypes.CDLL("libxxhash.so.0").XXH64
+    function.restype = ctypes.c_uint64
+    return f"{function(data, ctypes.c_size_t(len(data)), ctypes.c_uint64(0)):016x}"
+
+
+def unzstd(frame, size):
+    out = ctypes.create_string_buffer(size)
+    function = ctypes.CDLL("libzstd.so.1").ZSTD_decompress
+    assert function(out, ctypes.c_size_t(size), frame, ctypes.c_size_t(len(frame))) == size
+    return out.raw
+
+
+class Fields(io.BytesIO):
+    def byte(self):
+        return self.read(1)[0]
+
+    def varint(self):
+        byte = self.byte()
+        return byte if byte < 128 else byte - 128 + 128 * self.varint()
+
+    def kept(self, size):
+        pruned = np.cumsum([self.varint() + 1 for _ in range(self.varint())]) - 1
+        return np.setdiff1d(np.arange(size), pruned)
+
+    def section(self):
+        return self.byte(), self.read(self.varint())
+
+
+def unhuffman(data):
+    fields = Fields(data)
+    count, used = fields.varint(), fields.varint()
+    if used == 1:
+        return [fields.varint()] * count
+    lengths, symbol = [], 0
+    while len(lengths) < used:
+        if length := fields.byte():
+            lengths.append((length, symbol))
+        symbol += 1 if length else fields.varint()
+    codes, space = {}, 0
+    for length, symbol in sorted(lengths):
+        codes[f"{space >> (18 - length):0{length}b}"] = symbol
+        space += 1 << (18 - length)
+    symbols = []
+    for size in np.frombuffer(fields.read(2 * math.ceil(count / 8192)), "<u2"):
+        code, end = "", min(len(symbols) + 8192, count)
+        for bit in "".join(f"{byte:08b}" for byte in fields.read(size)):
+            code += bit
+            if code in codes and len(symbols) < end:
+                symbols.append(codes[code])
+                code = ""
+    return symbols
+
+
+def chains_of(coding, places, width, fields):
+    """Each chain as an array of places, with a row for each link."""
+    filters, size = places.shape
+    if coding == 0:
+        return [places.reshape(1, -1)]
+    if coding == 1:
+        return [places]
+    if coding == 2:
+        return list(places.reshape(-1, width, 1))
+    if coding == 5:
+        count = fields.varint()
+        grid = places.reshape(count, filters // count, count, size // count)
+        return [np.stack([grid[p, :, p].ravel() for p in range(count)])]
+    ordered = places[[fields.varint() for _ in range(filters)]]
+    return np.split(ordered, [10] if coding == 3 else range(5, filters, 5))
+
+
+def decode_record(record, entry):
+    fields = Fields(record)
+    quantizer = fields.byte()
+    fields.read(18)
+    filters, channels, *rest = [*entry["shape"], 1, 1]
+    rows, columns = fields.kept(filters), fields.kept(channels)
+    if quantizer == 0:
+        coder, data = fields.section()
+        start, end = entry["data_offsets"]
+        return unzstd(data, end - start) if coder == 2 else data
+
+    coding, alphabet = fields.byte(), fields.varint()
+    element = ELEMENT_BYTES[entry["dtype"]]
+    codebook = np.frombuffer(fields.read(alphabet * element), f"<u{element}")
+    places = np.arange(math.prod(entry["shape"])).reshape(filters, channels, math.prod(rest))
+    out = np.zeros(places.size, codebook.dtype)
+    if coding != 5:
+        places = places[rows][:, columns]
+    if places.size == 0:
+        return out.tobytes()
+    places = places.reshape(len(places), -1)
+    width = entry["shape"][-1] if len(entry["shape"]) > 2 else places.shape[1]
+    chains = chains_of(coding, places, width, fields)
+    heads = np.concatenate([chain[:1].ravel() for chain in chains])
+    deltas = np.concatenate([chain[1:].ravel() for chain in chains])
+    symbols = np.zeros(out.size, np.int64)
+    for section in (heads, deltas, np.setdiff1d(places, np.concatenate([heads, deltas]))):
+        if section.size:
+            coder, data = fields.section()
+            if coder == 1:
+                symbols[section] = unhuffman(data)
+            else:
+                planes = np.frombuffer(unzstd(data, section.size * (1 + (alphabet > 256))), "u1")
+                for i, plane in enumerate(planes.reshape(-1, section.size)):
+                    symbols[section] += plane.astype(np.int64) << (8 * i)
+    for chain in chains:
+        symbols[chain] = symbols[chain].cumsum(0) % alphabet
+    out[places] = codebook[symbols[places]]
+    return out.tobytes()
+
+
+def decompress(file):
+    length = int.from_bytes(file[:8], "little")
+    header, data = json.loads(file[8 : 8 + length]), file[8 + length :]
+    metadata = header.pop("__metadata__")
+    assert metadata["ksubset.version"] == "1"
+    assert metadata["ksubset.checksum"] == xxh64(file[83 : 8 + length])
+    text = metadata["ksubset.header"].encode()
+    original = json.loads(text)
+    parts = [len(text).to_bytes(8, "little"), text]
+    for i, name in enumerate(sorted(header, key=lambda name: header[name]["data_offsets"])):
+        record = data[slice(*header[name]["data_offsets"])]
+        assert metadata["ksubset.checksums"][16 * i : 16 * i + 16] == xxh64(record)
+        parts.append(decode_record(record, original[name]))
+    return b"".join(parts)
