@@ -65,10 +65,25 @@ TEST_P(DenseConv, MatchesTheReferenceAcrossBlocks) {
     expect_reference({{1, 70, 3, 3}, {17, 70, 3, 3}, {.padding = 1}, storage});
     expect_reference({{2, 2, 48, 47}, {3, 2, 2, 2}, {}, storage});
     expect_reference({{1, 300, 2, 2}, {290, 300, 1, 1}, {}, storage});
+    expect_reference({{2, 32, 7, 6}, {112, 32, 3, 3}, {}, storage, ScalarType::float32, storage});
     expect_reference({{2, 32, 5, 5}, {64, 16, 3, 3}, {.stride = 2, .groups = 2}, storage});
   }
   // More items than a GPU's grid has threads.
   expect_reference({{3, 1, 301, 299}, {1, 1, 1, 1}, {}, Storage::cropped});
+}
+
+TEST_P(DenseConv, MatchesTheReferenceWhereNarrowGroupsAreReadInPlace) {
+  const ConvOptions borders[] = {{1, 1}, {2, 1}, {{1, 2}, {0, 1}}, {2, 2, 2}, {1, 2, 2}, {3, 3}};
+  for (ConvOptions options : borders) {
+    const Index size = 17 * options.stride.w + 1;
+    for (const Index channels : {1, 4, 8}) {
+      options.groups = channels == 1 ? 16 : 2;
+      expect_reference({{2, options.groups * channels, size, size - 1},
+                        {options.groups * channels, channels, 3, 2},
+                        options,
+                        channels == 4 ? Storage::reversed : Storage::nhwc});
+    }
+  }
 }
 
 TEST_P(DenseConv, RunsTheGroupedLayersInBothLayouts) {

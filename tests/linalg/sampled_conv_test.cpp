@@ -77,6 +77,8 @@ Layer with_scales(Layer layer, Pass pass, const Outcome& outcome) {
 TEST_P(SampledConv, SumsWhatItSaysItPicked) {
   const Layer layers[] = {
       {{6, 37, 5, 4}, {19, 37, 3, 2}, {{2, 1}, 1}, Storage::nchw},
+      {{3, 64, 4, 5}, {112, 64, 3, 2}, {1, {1, 0}}, Storage::nhwc},
+      {{2, 32, 3, 5}, {16, 32, 1, 2}, {}, Storage::cropped, ScalarType::float32, Storage::nhwc},
       {{5, 40, 3, 3}, {36, 40, 1, 1}, {}, Storage::nhwc, ScalarType::float32, Storage::nhwc},
       {{4, 27, 5, 5}, {30, 9, 2, 2}, {2, 1, 2, 3}, Storage::cropped, ScalarType::float64},
       {{4, 18, 4, 4}, {18, 2, 3, 3}, {1, 1, 1, 9}, Storage::reversed},

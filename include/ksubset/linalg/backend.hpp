@@ -16,7 +16,7 @@ class Backend {
 
   // In all of these the call is checked, not empty, and in float or double, and the path resolved.
 
-  /// Whether it reads picked slices where they lie. Otherwise they are gathered for it.
+  /// Whether it reads the call's picked slices where they lie. Otherwise they are gathered for it.
   [[nodiscard]] virtual bool gathers(const detail::ConvCall& call,
                                      const Execution& execution) const = 0;
   [[nodiscard]] virtual Index scratch_bytes(const detail::ConvCall& call,

@@ -54,7 +54,13 @@ class DnnlBackend final : public Backend {
 
   [[nodiscard]] bool gathers(const detail::ConvCall& call,
                              const Execution& execution) const override {
-    return !suits(call, execution) && others_.gathers(call, execution);
+    if (!suits(call, execution)) return others_.gathers(call, execution);
+    if (call.pass != detail::ConvPass::forward || call.shape.groups != 1 ||
+        detail::is_matrix_product(call)) {
+      return false;
+    }
+    const auto plan = plan_for(call, execution);
+    return plan && plan->gathers();
   }
 
   [[nodiscard]] Index scratch_bytes(const detail::ConvCall& call,
@@ -62,7 +68,7 @@ class DnnlBackend final : public Backend {
     if (!suits(call, execution)) return others_.scratch_bytes(call, execution);
     if (detail::gemm_form(call)) return 0;
     const auto plan = plan_for(call, execution);
-    return plan ? plan->scratch_bytes() : others_.scratch_bytes(call, execution);
+    return plan ? plan->scratch_bytes(call) : others_.scratch_bytes(call, execution);
   }
 
   void run(const detail::ConvCall& call, const Execution& execution, void* scratch) const override {
@@ -70,7 +76,7 @@ class DnnlBackend final : public Backend {
     const detail::DnnlThreads threads(thread_count(execution));
     if (const auto form = detail::gemm_form(call)) return multiply(*form);
     const auto plan = plan_for(call, execution);
-    return plan ? plan->run(call, scratch) : others_.run(call, execution, scratch);
+    return plan ? plan->run(call, execution, scratch) : others_.run(call, execution, scratch);
   }
 
  private:
@@ -99,8 +105,12 @@ class DnnlBackend final : public Backend {
   }
 
   /// Null if oneDNN has no primitive for the call.
-  [[nodiscard]] std::shared_ptr<const detail::DnnlPlan> plan_for(const detail::ConvCall& call,
+  [[nodiscard]] std::shared_ptr<const detail::DnnlPlan> plan_for(detail::ConvCall call,
                                                                  const Execution& execution) const {
+    if (call.picked.index != nullptr) {
+      call.left.shape.c = call.shape.input.c = call.picked.count;
+      call.right.shape.c = call.shape.weight.c = call.picked.count;
+    }
     return plans_.find(call, thread_count(execution), [&] {
       const detail::DnnlThreads threads(thread_count(execution));
       try {

@@ -29,7 +29,7 @@ void multiply_with_eigen(const ProductBlock& block, void* spare) {
   product.noalias() = filters * patches;
   for (Index v = 0; v < block.vectors; ++v) {
     T* c = static_cast<T*>(block.c) + v * block.c_pitch;
-    for (Index m = 0; m < block.row_count; ++m, c += lanes) {
+    for (Index m = 0; m < block.row_count; ++m, c += block.c_step) {
       const T* before = block.start != nullptr ? static_cast<const T*>(block.start) + v * lanes : c;
       for (Index l = 0; l < lanes; ++l) c[l] = before[l] + product(v * lanes + l, m);
     }

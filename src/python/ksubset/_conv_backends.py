@@ -1,6 +1,7 @@
 """The back ends that this installation has for the dense call of a convolution."""
 
 import functools
+import sys
 from pathlib import Path
 
 from ksubset import _arrays, _native
@@ -43,4 +44,7 @@ def choose(function: str, name: str, threads: int) -> "tuple[_native.conv.Backen
     if name == "dnnl" and _native.conv.is_forked():
         # GNU OpenMP hangs in the child of a process that had started its threads.
         place = _arrays.place(function, 1)
+    elif threads > 1 and sys.modules.get("torch") is not None:
+        # torch's threads spin after each of its calls, and would fight new ones for the cores.
+        place = _native.on_threads(int(threads), True)
     return backend, place

@@ -141,13 +141,13 @@ class ConvDriver {
   [[nodiscard]] Index row_blocks() const { return ceil_div(plan_.most_rows(), rows_); }
   [[nodiscard]] Index column_blocks() const { return ceil_div(plan_.vectors, vectors_); }
   [[nodiscard]] Index blocks_per_unit() const {
-    return plan_.phase_count * row_blocks() * column_blocks();
+    return plan_.phase_count / plan_.woven * row_blocks() * column_blocks();
   }
 
   /// Blocks of even size, and enough of them to keep `threads` equally busy.
   void cut_blocks(Index threads) {
     const bool single = plan_.lanewise || plan_.vectors == 1;
-    Index down = ceil_div(plan_.most_rows(), kRows);
+    Index down = ceil_div(plan_.most_rows(), kRows / plan_.woven);
     Index across = ceil_div(plan_.vectors, kVectors);
     for (;;) {
       rows_ = round_up(ceil_div(plan_.most_rows(), down), single ? kSpareRows : kernels_.tile_rows);
@@ -158,7 +158,7 @@ class ConvDriver {
       // Each further block of rows packs the right operand again, so columns are split first.
       if (vectors_ > 8 || (rows_ <= 72 && vectors_ > 2)) {
         ++across;
-      } else if (rows_ > 72) {
+      } else if (rows_ > (single ? 36 : 72)) {
         ++down;
       } else {
         break;
@@ -166,7 +166,7 @@ class ConvDriver {
     }
     depth_ = lesser(kDepth, plan_.all_steps());
     b_pitch_ = odd_pitch(depth_ * plan_.lanes, element_);
-    c_pitch_ = odd_pitch((rows_ + kSpareRows) * plan_.lanes, element_);
+    c_pitch_ = odd_pitch((rows_ + kSpareRows) * plan_.woven * plan_.lanes, element_);
   }
 
   WorkerMemory worker_memory(Arena& arena) const {
@@ -242,7 +242,7 @@ class ConvDriver {
         [&](Index vector, Index first, const VectorRun& run, const VectorRun& next) {
           std::byte* const to = memory.b + (vector * b_pitch_ + first * plan_.lanes) * element_;
           kernels_.read(call_.right.data, run, next, ramp_, to);
-          if (scaled) kernels_.scale(to, memory.factors + first, run.count);
+          if (scaled) kernels_.scale(to, ramp_, memory.factors + first, run.count);
         });
   }
 
@@ -260,30 +260,9 @@ class ConvDriver {
     }
   }
 
-  /// One block of the result, over all of its steps.
-  void compute(Index unit, Index number, const std::byte* staged, Index worker) const {
-    // Phases share the cache lines of the result, so they follow each other.
-    const auto& [rows, steps] = plan_.phases[number % plan_.phase_count];
-    const Index first_vector = number / plan_.phase_count % column_blocks() * vectors_;
-    const Index first_row = number / plan_.phase_count / column_blocks() * rows_;
-    if (first_row >= rows.size()) return;
-    Arena arena(worker_blocks_ + worker * worker_bytes_, Workspace::kAlignment);
-    const WorkerMemory memory = worker_memory(arena);
-    ProductBlock block{.a = staged,
-                       .rows = rows.staged + first_row,
-                       .row_count = lesser(rows_, rows.size() - first_row),
-                       .steps = nullptr,
-                       .depth = 0,
-                       .b = memory.b,
-                       .b_pitch = b_pitch_,
-                       .c = memory.c,
-                       .c_pitch = c_pitch_,
-                       .vectors = lesser(vectors_, plan_.vectors - first_vector),
-                       .start = memory.start,
-                       .lanes = plan_.lanes,
-                       .lanewise = plan_.lanewise};
-    load_bias(unit, first_vector, block.vectors, memory.start);
-    // A phase that meets no tap has no steps, and its one round writes zeros.
+  /// A phase that meets no tap has no steps, and its one round writes zeros.
+  void sum_steps(Index unit, const OffsetTable& steps, Index first_vector, ProductBlock block,
+                 const WorkerMemory& memory) const {
     for (Index step = 0; step == 0 || step < steps.size(); step += kDepth) {
       block.steps = steps.staged + step;
       block.depth = lesser(kDepth, steps.size() - step);
@@ -295,8 +274,47 @@ class ConvDriver {
       }
       block.start = nullptr;
     }
+  }
+
+  /// One block of the result, over all of its steps.
+  void compute(Index unit, Index number, const std::byte* staged, Index worker) const {
+    // Phases share the cache lines of the result, so they follow each other.
+    const Index turns = plan_.phase_count / plan_.woven;
+    const ConvPhase* const phases = plan_.phases + number % turns * plan_.woven;
+    const OffsetTable& rows = phases->rows;
+    const Index first_vector = number / turns % column_blocks() * vectors_;
+    const Index first_row = number / turns / column_blocks() * rows_;
+    if (first_row >= rows.size()) return;
+    Arena arena(worker_blocks_ + worker * worker_bytes_, Workspace::kAlignment);
+    const WorkerMemory memory = worker_memory(arena);
+    ProductBlock block{.a = plan_.reads_in_place ? plan_.in_place(unit) : staged,
+                       .rows = rows.staged + first_row,
+                       .row_count = lesser(rows_, rows.size() - first_row),
+                       .steps = nullptr,
+                       .depth = 0,
+                       .b = memory.b,
+                       .b_pitch = b_pitch_,
+                       .c = memory.c,
+                       .c_pitch = c_pitch_,
+                       .c_step = plan_.woven * plan_.lanes,
+                       .c_rows = nullptr,
+                       .vectors = lesser(vectors_, plan_.vectors - first_vector),
+                       .start = memory.start,
+                       .lanes = plan_.lanes,
+                       .lanewise = plan_.lanewise};
+    load_bias(unit, first_vector, block.vectors, memory.start);
+    if (plan_.writes_in_place && multiply_ == nullptr && phases->steps.size() <= kDepth) {
+      block.c = call_.result.address(plan_.columns(plan_.result, unit, first_vector).first);
+      block.c_pitch = plan_.result.column;
+      block.c_rows = rows.tensor + first_row;
+      return sum_steps(unit, phases->steps, first_vector, block, memory);
+    }
+    for (Index phase = 0; phase < plan_.woven; ++phase) {
+      block.c = memory.c + phase * plan_.lanes * element_;
+      sum_steps(unit, phases[phase].steps, first_vector, block, memory);
+    }
     in_memory_order(
-        rows.tensor + first_row, block.row_count, block.vectors,
+        rows.tensor + first_row * plan_.woven, block.row_count * plan_.woven, block.vectors,
         [&](Index vector) { return plan_.columns(plan_.result, unit, first_vector + vector); },
         [&](Index vector, Index first, const VectorRun& run, const VectorRun& next) {
           kernels_.write(memory.c + (vector * c_pitch_ + first * plan_.lanes) * element_, run, next,

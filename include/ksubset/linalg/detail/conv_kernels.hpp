@@ -43,6 +43,10 @@ struct ProductBlock {
   Index b_pitch;
   void* c;
   Index c_pitch;
+  /// From one row of c to the next.
+  Index c_step;
+  /// If given, row m of c is at c_rows[m] instead. Only with `start`, and one vector or `lanewise`.
+  const Index* c_rows;
   Index vectors;
   /// With none, the sum is added to c.
   const void* start;
@@ -58,7 +62,7 @@ struct ConvKernels {
                void* buffer);
   void (*write)(const void* buffer, const VectorRun& run, const VectorRun& next, void* tensor);
   void (*clear)(void* buffer, const Index* places, Index count);
-  void (*scale)(void* buffer, const double* factors, Index count);
+  void (*scale)(void* buffer, const Index* places, const double* factors, Index count);
   void (*add_up)(const void* buffer, Index count, double* sums);
   void (*multiply)(const ProductBlock& block);
 };

@@ -122,9 +122,9 @@ void clear_vectors(void* buffer, const Index* places, Index count) {
 }
 
 template <class T>
-void scale_vectors(void* buffer, const double* factors, Index count) {
-  T* vector = static_cast<T*>(buffer);
-  for (Index i = 0; i < count; ++i, vector += kLanes<T>) {
+void scale_vectors(void* buffer, const Index* places, const double* factors, Index count) {
+  for (Index i = 0; i < count; ++i) {
+    T* const vector = static_cast<T*>(buffer) + places[i];
     store(vector, load(vector) * static_cast<T>(factors[i]));
   }
 }
@@ -150,7 +150,7 @@ void add_up_vectors(const void* buffer, Index count, double* sums) {
 
 /// `Rows` rows from `row`, and `Vectors` vectors from `vector`, summed in registers.
 template <class T, int Rows, int Vectors, bool Lanewise>
-[[gnu::noinline]] void multiply_tile(const ProductBlock& block, Index row, Index vector) {
+KSUBSET_INLINE void multiply_tile(const ProductBlock& block, Index row, Index vector) {
   const T* a[Rows];
   Vec<T> sum[Rows][Vectors];
   KSUBSET_UNROLL
@@ -164,6 +164,7 @@ template <class T, int Rows, int Vectors, bool Lanewise>
   const Index b_pitch = block.b_pitch;
   const T* b = static_cast<const T*>(block.b) + vector * b_pitch;
   const Index* const end = block.steps + block.depth;
+#pragma GCC unroll 2
   for (const Index* step = block.steps; step != end; ++step, b += kLanes<T>) {
     Vec<T> right[Vectors];
     KSUBSET_UNROLL
@@ -175,16 +176,36 @@ template <class T, int Rows, int Vectors, bool Lanewise>
       for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
     }
   }
-  const T* const start = static_cast<const T*>(block.start);
+  const Index c_step = block.c_step;
   KSUBSET_UNROLL
   for (int v = 0; v < Vectors; ++v) {
-    T* const c = static_cast<T*>(block.c) + (vector + v) * block.c_pitch + row * kLanes<T>;
-    const T* const before = start != nullptr ? start + (vector + v) * kLanes<T> : c;
-    const Index before_step = start != nullptr ? 0 : kLanes<T>;
-    KSUBSET_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      store(c + r * kLanes<T>, sum[r][v] + load(before + r * before_step));
+    T* const column = static_cast<T*>(block.c) + (vector + v) * block.c_pitch;
+    T* c = column + row * c_step;
+    if (block.start != nullptr) {
+      const Vec<T> start = load(static_cast<const T*>(block.start) + (vector + v) * kLanes<T>);
+      if (const Index* const c_rows = block.c_rows; Vectors == 1 && c_rows != nullptr) {
+        KSUBSET_UNROLL
+        for (int r = 0; r < Rows; ++r) store(column + c_rows[row + r], sum[r][v] + start);
+      } else {
+        KSUBSET_UNROLL
+        for (int r = 0; r < Rows; ++r, c += c_step) store(c, sum[r][v] + start);
+      }
+    } else {
+      KSUBSET_UNROLL
+      for (int r = 0; r < Rows; ++r, c += c_step) store(c, sum[r][v] + load(c));
     }
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void multiply_pair(const ProductBlock& block, Index row, Index vector) {
+  multiply_tile<T, kConvTileRows, 2, false>(block, row, vector);
+}
+
+template <class T, bool Lanewise>
+void multiply_single(const ProductBlock& block, Index vector) {
+  for (Index row = 0; row < block.row_count; row += kSpareRows) {
+    multiply_tile<T, kSpareRows, 1, Lanewise>(block, row, vector);
   }
 }
 
@@ -203,14 +224,11 @@ void multiply_block(const ProductBlock& block) {
           __builtin_prefetch(lines + at);
         }
       }
-      multiply_tile<T, kConvTileRows, 2, false>(block, row, v);
+      multiply_pair<T>(block, row, v);
     }
   }
-  const auto tile = block.lanewise ? multiply_tile<T, kSpareRows, 1, true>
-                                   : multiply_tile<T, kSpareRows, 1, false>;
-  for (Index v = paired; v < block.vectors; ++v) {
-    for (Index row = 0; row < block.row_count; row += kSpareRows) tile(block, row, v);
-  }
+  const auto single = block.lanewise ? multiply_single<T, true> : multiply_single<T, false>;
+  for (Index v = paired; v < block.vectors; ++v) single(block, v);
 }
 
 template <class T>

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <numeric>
-
 #include "ksubset/core/arena.hpp"
-#include "ksubset/linalg/detail/conv_call.hpp"
+#include "ksubset/linalg/detail/conv_axis.hpp"
 #include "ksubset/linalg/detail/conv_kernels.hpp"
 
 // Every pass, in any layout, as a matrix product whose rows and summed steps are tables of offsets:
@@ -15,73 +13,11 @@
 // round for the weight gradient. A strided input gradient is one such product for each phase: the
 // pixels with the same remainders, which meet the same taps. Where a group has too few columns to
 // fill a vector, the lanes are neighbouring groups instead.
+//
+// A narrow group does too little arithmetic to pay for the copy. If its channels are contiguous
+// already, the forward pass reads it in place, and the borders are phases with fewer taps.
 
 namespace ksubset::detail {
-
-/// `count` rows or columns, as they lie in the staged image and in the tensor that goes with them.
-struct Progression {
-  Index count = 0;
-  Index staged_first = 0;
-  Index staged_step = 0;
-  Index first = 0;
-  Index step = 1;
-};
-
-/// The height or the width of a pass.
-class ConvAxis {
- public:
-  ConvAxis(const ConvCall& call, int axis)
-      : transposed_(call.pass == ConvPass::grad_input),
-        inputs_(call.shape.input[axis]),
-        outputs_(call.shape.output[axis]),
-        taps_(call.shape.weight[axis]),
-        stride_(axis == 2 ? call.shape.stride.h : call.shape.stride.w),
-        padding_(axis == 2 ? call.shape.padding.h : call.shape.padding.w),
-        dilation_(axis == 2 ? call.shape.dilation.h : call.shape.dilation.w) {
-    const Index reach = (taps_ - 1) * dilation_;
-    if (transposed_) {
-      // Division rounds this up if it is negative, and down otherwise: both keep every position.
-      origin_ = (padding_ - reach) / stride_;
-      size_ = (inputs_ - 1 + padding_) / stride_ - origin_ + 1;
-    } else {
-      origin_ = -padding_;
-      spacing_ = taps_ == 1 ? stride_ : std::gcd(stride_, dilation_);
-      size_ = ((outputs_ - 1) * stride_ + reach) / spacing_ + 1;
-    }
-  }
-
-  [[nodiscard]] Index staged_size() const { return size_; }
-  /// The position in the left operand of a staged one, or -1 in the padding.
-  [[nodiscard]] Index source(Index staged) const {
-    const Index at = origin_ + staged * spacing_;
-    return at >= 0 && at < (transposed_ ? outputs_ : inputs_) ? at : -1;
-  }
-  [[nodiscard]] Index phases() const { return transposed_ ? lesser(stride_, inputs_) : 1; }
-
-  [[nodiscard]] Progression pixels(Index phase) const {
-    if (transposed_) return {ceil_div(inputs_ - phase, stride_), 0, 1, phase, stride_};
-    return {outputs_, 0, stride_ / spacing_};
-  }
-
-  [[nodiscard]] Progression taps(Index phase) const {
-    if (!transposed_) return {taps_, 0, dilation_ / spacing_};
-    const Index period = stride_ / std::gcd(stride_, dilation_);
-    for (Index tap = 0; tap < lesser(taps_, period); ++tap) {
-      const Index shifted = phase + padding_ - tap * dilation_;
-      if (shifted % stride_ != 0) continue;
-      return {ceil_div(taps_ - tap, period), shifted / stride_ - origin_,
-              -(period * dilation_ / stride_), tap, period};
-    }
-    return {};
-  }
-
- private:
-  bool transposed_;
-  Index inputs_, outputs_, taps_, stride_, padding_, dilation_;
-  Index origin_ = 0;
-  Index spacing_ = 1;
-  Index size_ = 0;
-};
 
 /// The rows or the steps of a product: `slices` runs of `inner`, with two offsets for each.
 struct OffsetTable {
@@ -126,10 +62,16 @@ struct ConvPlan {
   Index group_channels;
   Index channels;
   Index planes;
-  Index plane_pitch;
+  Index plane_pitch = 0;
   OperandStrides right{};
   OperandStrides result{};
-  Index phase_count;
+  /// Whether the left operand is read, and the result written, where they lie.
+  bool reads_in_place = false;
+  bool writes_in_place = false;
+  Index phase_count = 1;
+  /// This many neighbouring phases share a table of rows, and interleave them in one block, so that
+  /// whole lines of the result are written at once. The table has the tensor's offsets for all.
+  Index woven = 1;
 
   // What `lay_out` makes room for and `fill` writes.
   ConvPhase* phases = nullptr;
@@ -150,9 +92,7 @@ struct ConvPlan {
         images(by_image ? conv.slices() : conv.left.shape.n),
         group_channels(conv.left.shape.c / conv.shape.groups),
         channels(by_image ? group_channels : conv.slices()),
-        planes(lanewise ? channels : ceil_div(channels, lanes)),
-        plane_pitch(odd_pitch(staged_pixels() * lanes, conv.left.element_bytes())),
-        phase_count(height.phases() * width.phases()) {
+        planes(lanewise ? channels : ceil_div(channels, lanes)) {
     const Dims& b = call.right.strides;
     const Dims& c = call.result.strides;
     const Index outputs = call.shape.group_outputs();
@@ -161,6 +101,21 @@ struct ConvPlan {
                                            : OperandStrides{outputs * b.n, b.c, b.n};
     result = by_image ? OperandStrides{outputs * c.n, c.n, c.c}
                       : OperandStrides{call.columns() * c.c, c.c, c.n};
+
+    const bool whole = lanewise ? call.shape.groups % lanes == 0 : call.columns() == lanes;
+    writes_in_place = whole && (lanewise ? result.group : result.column) == 1;
+    reads_in_place = writes_in_place && suits_reading_in_place();
+    if (reads_in_place) {
+      height.read_in_place();
+      width.read_in_place();
+    } else {
+      plane_pitch = odd_pitch(staged_pixels() * lanes, call.left.element_bytes());
+    }
+    phase_count = height.phases() * width.phases();
+    if (call.pass == ConvPass::grad_input && !writes_in_place && width.phases() <= 4 &&
+        call.shape.input.w % width.phases() == 0) {
+      woven = width.phases();
+    }
   }
 
   [[nodiscard]] Index staged_pixels() const { return height.staged_size() * width.staged_size(); }
@@ -170,7 +125,11 @@ struct ConvPlan {
     return by_image ? channels * call.shape.taps()
                     : images * height.pixels(0).count * width.pixels(0).count;
   }
-  /// Over all phases.
+  /// Where a unit starts in the left operand.
+  [[nodiscard]] const void* in_place(Index unit) const {
+    return call.left.address(unit * (lanewise ? lanes : group_channels));
+  }
+  /// Over all phases of a stride.
   [[nodiscard]] Index all_steps() const { return by_image ? all_pixels() : all_taps(); }
 
   /// The columns of a unit's vector in the right operand or the result.
@@ -201,28 +160,17 @@ struct ConvPlan {
     phases = arena.take<ConvPhase>(phase_count);
     places = arena.take<Index>(staged_pixels());
     sources = arena.take<Index>(staged_pixels());
-    offsets_ = arena.take<Index>(2 * (all_pixels() + all_taps() + 4 * kSpareRows * phase_count));
+    const Index taps = all_taps() * (reads_in_place ? phase_count : 1);
+    offsets_ = arena.take<Index>(2 * (all_pixels() + taps + 4 * kSpareRows * phase_count));
   }
 
   void fill() {
-    Index padding = staged_pixels();
-    for (Index row = 0; row < height.staged_size(); ++row) {
-      const Index h = height.source(row);
-      for (Index col = 0; col < width.staged_size(); ++col) {
-        const Index w = width.source(col);
-        const Index place = (row * width.staged_size() + col) * lanes;
-        if (h < 0 || w < 0) {
-          places[--padding] = place;
-        } else {
-          places[sourced] = place;
-          sources[sourced++] = call.left.offset(0, 0, h, w);
-        }
-      }
-    }
+    if (!reads_in_place) list_staged_pixels();
     for (Index phase = 0; phase < phase_count; ++phase) {
       const Index h = phase / width.phases();
       const Index w = phase % width.phases();
-      const OffsetTable pixels = table(true, height.pixels(h), width.pixels(w));
+      const OffsetTable pixels =
+          w % woven != 0 ? phases[phase - 1].rows : table(true, height.pixels(h), width.pixels(w));
       const OffsetTable taps = table(false, height.taps(h), width.taps(w));
       phases[phase] = by_image ? ConvPhase{taps, pixels} : ConvPhase{pixels, taps};
     }
@@ -239,11 +187,42 @@ struct ConvPlan {
     return filled(call.shape.groups) * (call.columns() == 1 ? 0.9 : 0.45) > filled(call.columns());
   }
 
+  /// Small images would spend more on packing the filters for each border than the copy costs.
+  [[nodiscard]] bool suits_reading_in_place() const {
+    return call.pass == ConvPass::forward && call.picked.index == nullptr &&
+           call.left.strides.c == 1 && (!lanewise || group_channels == 1) && all_pixels() >= 512 &&
+           height.has_thin_borders() && width.has_thin_borders();
+  }
+
   [[nodiscard]] Index all_pixels() const {
     const Dims& size = call.pass == ConvPass::grad_input ? call.shape.input : call.shape.output;
     return images * size.h * size.w;
   }
   [[nodiscard]] Index all_taps() const { return channels * call.shape.taps(); }
+
+  static Index* list(Index* to, Index count, Index first, Index step) {
+    for (Index* const end = to + count; to != end; first += step) *to++ = first;
+    return to;
+  }
+
+  void list_staged_pixels() {
+    const Progression rows = height.sourced();
+    const Progression cols = width.sourced();
+    const Index line = width.staged_size();
+    sourced = rows.count * cols.count;
+    Index* padding = places + sourced;
+    Index listed = 0;
+    for (Index r = 0; r < rows.count; ++r) {
+      const Index start = (rows.staged_first + r) * line + cols.staged_first;
+      padding = list(padding, start - listed, listed * lanes, lanes);
+      list(places + r * cols.count, cols.count, start * lanes, lanes);
+      list(sources + r * cols.count, cols.count,
+           call.left.offset(0, 0, rows.first + r * rows.step, cols.first),
+           cols.step * call.left.strides.w);
+      listed = start + cols.count;
+    }
+    list(padding, staged_pixels() - listed, listed * lanes, lanes);
+  }
 
   /// (image, pixel), or else (channel, tap).
   OffsetTable table(bool of_pixels, const Progression& rows, const Progression& cols) {
@@ -251,27 +230,32 @@ struct ConvPlan {
     const Dims& strides = summed ? call.right.strides : call.result.strides;
     const Index slice_stride = summed ? right.slice : result.slice;
     OffsetTable made{of_pixels ? images : channels, rows.count * cols.count};
-    const Index room = made.size() + 2 * kSpareRows;
-    made.staged = offsets_;
-    made.tensor = offsets_ + room;
-    offsets_ += 2 * room;
-    Index at = 0;
+    const Dims from = reads_in_place ? call.left.strides
+                                     : Dims{planes * plane_pitch, plane_pitch,
+                                            width.staged_size() * lanes, lanes};
+    const Index weave = of_pixels ? woven : 1;
+    Index* staged = made.staged = offsets_;
+    Index* tensor = made.tensor = staged + made.size() + 2 * kSpareRows;
+    offsets_ = tensor + made.size() * weave + 2 * kSpareRows;
     for (Index slice = 0; slice < made.slices; ++slice) {
-      const Index base = of_pixels  ? slice * planes * plane_pitch
-                         : lanewise ? slice * plane_pitch
-                                    : slice / lanes * plane_pitch + slice % lanes;
+      const Index base = of_pixels                    ? slice * from.n
+                         : lanewise || reads_in_place ? slice * from.c
+                                                      : slice / lanes * from.c + slice % lanes;
       for (Index r = 0; r < rows.count; ++r) {
         const Index row = rows.staged_first + r * rows.staged_step;
-        const Index staged = base + (row * width.staged_size() + cols.staged_first) * lanes;
-        const Index tensor = slice * slice_stride + (rows.first + r * rows.step) * strides.h +
-                             cols.first * strides.w;
-        for (Index c = 0; c < cols.count; ++c, ++at) {
-          made.staged[at] = staged + c * cols.staged_step * lanes;
-          made.tensor[at] = tensor + c * cols.step * strides.w;
-        }
+        staged = list(staged, cols.count, base + row * from.h + cols.staged_first * from.w,
+                      cols.staged_step * from.w);
+        tensor = list(tensor, cols.count * weave,
+                      slice * slice_stride + (rows.first + r * rows.step) * strides.h +
+                          cols.first * strides.w,
+                      (weave > 1 ? 1 : cols.step) * strides.w);
       }
     }
-    for (; at < room; ++at) made.staged[at] = 0;
+    // Spare rows repeat the last, so that they read nothing else and write the same.
+    if (made.size() != 0) {
+      list(staged, 2 * kSpareRows, staged[-1], 0);
+      list(tensor, 2 * kSpareRows, tensor[-1], 0);
+    }
     return made;
   }
 

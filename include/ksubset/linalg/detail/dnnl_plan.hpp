@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "ksubset/core/workspace.hpp"
-#include "ksubset/linalg/detail/conv_call.hpp"
+#include "ksubset/linalg/detail/dnnl_packer.hpp"
 
 // One pass as oneDNN primitives: a reorder of each tensor to the blocked format that its kernel
 // asks for, and the convolution. Making them costs far more than a small layer, so plans are kept.
@@ -31,6 +31,9 @@ class DnnlPlan {
       Tensor& tensor = tensors_[i];
       tensor.given = strided(tensors[i], i == filters ? call.shape.groups : 1);
       tensor.wanted = description.query_md(dnnl::query::exec_arg_md, arguments_[i]);
+      if (i < 2 && call.pass == ConvPass::forward && call.shape.groups == 1) {
+        tensor.packer = DnnlPacker(tensor.wanted, tensors[i].shape, 1 - i);
+      }
       if (tensor.given == tensor.wanted) continue;
       tensor.reorder = dnnl::reorder(
           dnnl::reorder::primitive_desc(engine, i < 2 ? tensor.given : tensor.wanted, engine,
@@ -38,13 +41,21 @@ class DnnlPlan {
     }
   }
 
-  [[nodiscard]] Index scratch_bytes() const {
+  /// Whether the channels of the call may be picked from larger operands.
+  [[nodiscard]] bool gathers() const {
+    return tensors_[0].packer.usable() && tensors_[1].packer.usable();
+  }
+
+  [[nodiscard]] Index scratch_bytes(const ConvCall& call) const {
     Index bytes = room(bias_) + room(scratchpad_);
-    for (const Tensor& tensor : tensors_) bytes += tensor.reorder ? room(tensor.wanted) : 0;
+    for (int i = 0; i < 3; ++i) {
+      if (is_copied(call, i))
+        bytes += room(tensors_[i].wanted) + tensors_[i].packer.scratch_bytes();
+    }
     return bytes;
   }
 
-  void run(const ConvCall& call, void* scratch) const {
+  void run(const ConvCall& call, const Execution& execution, void* scratch) const {
     Arena arena(scratch);
     const auto take = [&](const Description& description) {
       return dnnl::memory(description, engine_, arena.take<std::byte>(room(description)));
@@ -58,8 +69,15 @@ class DnnlPlan {
       const Tensor& tensor = tensors_[i];
       given[i] = dnnl::memory(tensor.given, engine_, data[i]);
       dnnl::memory& used = arguments[arguments_[i]] =
-          tensor.reorder ? take(tensor.wanted) : given[i];
-      if (tensor.reorder && i < 2) tensor.reorder.execute(stream, given[i], used);
+          is_copied(call, i) ? take(tensor.wanted) : given[i];
+      if (i == 2 || !is_copied(call, i)) continue;
+      if (tensor.packer.usable()) {
+        tensor.packer.run(i == 0 ? call.left : call.right, call.picked, execution,
+                          static_cast<float*>(used.get_data_handle()),
+                          arena.take<std::byte>(tensor.packer.scratch_bytes()));
+      } else {
+        tensor.reorder.execute(stream, given[i], used);
+      }
     }
     if (call.bias.given()) {
       const dnnl::memory& bias = arguments[DNNL_ARG_BIAS] = take(bias_);
@@ -83,7 +101,12 @@ class DnnlPlan {
     Description wanted;
     /// Empty if those are the same.
     dnnl::reorder reorder;
+    DnnlPacker packer;
   };
+
+  [[nodiscard]] bool is_copied(const ConvCall& call, int i) const {
+    return tensors_[i].reorder || (i < 2 && call.picked.index != nullptr);
+  }
 
   static Index room(const Description& description) {
     return round_up(static_cast<Index>(description.get_size()), Workspace::kAlignment);

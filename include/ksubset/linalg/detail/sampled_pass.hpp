@@ -44,9 +44,9 @@ class SampledPass {
         call_.result.shape.count() == 0) {
       return run_dense(call_, execution_, backend);
     }
-    if (!is_half(call_.left.type) && backend.gathers(call_, execution_)) {
-      ConvCall in_place = call_;
-      in_place.picked = packed_picks();
+    ConvCall in_place = call_;
+    in_place.picked = packed_picks();
+    if (!is_half(call_.left.type) && backend.gathers(in_place, execution_)) {
       return run_dense(in_place, execution_, backend);
     }
     const auto [gathered, dense] = make_in(*execution_.workspace, [&](Arena& arena) {
