@@ -3,9 +3,10 @@
     python bench/python/quantize_bench.py [--elements N ...] [--rounds 15]
 
 The steps are finding the parameters, checking that the data is finite, rounding and packing.
-NumPy gets every advantage: float32 arithmetic in place, in blocks that stay in the cache, with its
-scratch arrays made beforehand, and for each width the quickest of several ways to pack. Before
-anything is timed, its codes are compared with ours. The two take turns, and each figure is a median.
+NumPy works in float32 and in place, with its scratch arrays made beforehand, and for each width it
+gets the quickest of several ways to pack. It is timed on the whole array, as NumPy is usually
+written, and in blocks that stay in the cache. Its codes are first compared with ours. The rivals
+take turns, and each figure is a median.
 """
 
 import argparse
@@ -21,19 +22,22 @@ import ksubset
 
 TARGET = 5
 BLOCK = 480 * 128  # whole words at every width
-SCALED = np.empty(BLOCK, np.float32)
-NOISE = np.empty(BLOCK, np.float32)
-INTEGERS = np.empty((2, BLOCK), np.int32)
-CODES = {1: np.empty(BLOCK, np.uint8), 2: np.empty(BLOCK, np.uint16)}
 GENERATOR = np.random.default_rng(0)
+SCRATCH: dict[str, np.ndarray] = {}
 
 Step = Callable[[], object]
 Packer = Callable[[np.ndarray, int, np.ndarray], None]
 Rounder = Callable[[np.ndarray], np.ndarray]
 
 
+def scratch(name: str, size: int, dtype: type) -> np.ndarray:
+    if name not in SCRATCH or SCRATCH[name].size < size:
+        SCRATCH[name] = np.empty(size, dtype)
+    return SCRATCH[name][:size]
+
+
 def narrowed(values: np.ndarray, bits: int) -> np.ndarray:
-    codes = CODES[1 if bits <= 8 else 2][: values.size]
+    codes = scratch(f"codes {bits > 8}", values.size, np.uint16 if bits > 8 else np.uint8)
     np.copyto(codes, values, casting="unsafe")
     return codes
 
@@ -77,23 +81,23 @@ def packers(bits: int) -> list[Packer]:
     return special.get(bits, [pack_by_columns, pack_by_product])
 
 
-def uniform(x: np.ndarray, low: float, high: float, scheme: str, bits: int, clip: bool) -> Rounder:
+def uniform(blocks: list[np.ndarray], low: float, high: float, scheme: str, bits: int, clip: bool) -> Rounder:
     if clip:
-        blocks = [x[at : at + BLOCK] for at in range(0, x.size, BLOCK)]
-        mean = sum(float(block.sum()) for block in blocks) / x.size
-        variance = sum(float(block @ block) for block in blocks) / x.size - mean**2
+        count = sum(block.size for block in blocks)
+        mean = sum(float(block.sum()) for block in blocks) / count
+        variance = sum(float(block @ block) for block in blocks) / count - mean**2
         reach = {4: 5.028640}[bits] * math.sqrt(variance / 2)
         low, high = max(low, mean - reach), min(high, mean + reach)
     scale = (2**bits - (scheme != "floor")) / (high - low)
 
     def rounded(block: np.ndarray) -> np.ndarray:
-        t = SCALED[: block.size]
+        t = scratch("scaled", block.size, np.float32)
         np.subtract(np.clip(block, low, high, out=t) if clip else block, low, out=t, dtype=t.dtype)
         t *= scale
         if scheme == "nearest":
             return np.rint(t, out=t)
         if scheme == "stochastic":
-            t += GENERATOR.random(dtype=np.float32, out=NOISE[: block.size])
+            t += GENERATOR.random(dtype=np.float32, out=scratch("noise", block.size, np.float32))
         return np.clip(t, 0, 2**bits - 1, out=t)  # The cast to integers rounds down.
 
     return rounded
@@ -108,7 +112,7 @@ def adaptivfloat(magnitude: float, bits: int) -> Rounder:
 
     def rounded(block: np.ndarray) -> np.ndarray:
         word = block.view(np.int32)
-        size, code = INTEGERS[:, : block.size]
+        size, code = scratch("integers", 2 * block.size, np.int32).reshape(2, -1)
         np.bitwise_and(word, 0x7FFFFFFF, out=size)
         np.right_shift(size, dropped, out=code)
         code &= 1
@@ -126,10 +130,9 @@ def adaptivfloat(magnitude: float, bits: int) -> Rounder:
     return rounded
 
 
-def in_numpy(x: np.ndarray, scheme: str, bits: int, clip: bool, pack: Packer) -> np.ndarray:
-    starts = range(0, x.size, BLOCK)
-    # NumPy's min and max are slow on float16.
-    blocks = (x[at : at + BLOCK].astype(np.float32, copy=False) for at in starts)
+def in_numpy(x: np.ndarray, scheme: str, bits: int, clip: bool, pack: Packer, length: int) -> np.ndarray:
+    x = x.astype(np.float32, copy=False)  # NumPy's arithmetic is slow in float16.
+    blocks = [x[at : at + length] for at in range(0, x.size, length)]
     ends = np.array([(block.min(), block.max()) for block in blocks])
     if not np.isfinite(ends).all():
         raise ValueError("x is not finite")
@@ -137,11 +140,11 @@ def in_numpy(x: np.ndarray, scheme: str, bits: int, clip: bool, pack: Packer) ->
     if scheme == "adaptivfloat":
         rounded = adaptivfloat(max(-low, high), bits)
     else:
-        rounded = uniform(x, low, high, scheme, bits, clip)
+        rounded = uniform(blocks, low, high, scheme, bits, clip)
     per_word = 32 // bits
     words = np.empty(x.size // per_word, np.uint32)
-    for at in starts:
-        pack(rounded(x[at : at + BLOCK]), bits, words[at // per_word : (at + BLOCK) // per_word])
+    for block, at in zip(blocks, range(0, words.size, length // per_word), strict=True):
+        pack(rounded(block), bits, words[at : at + length // per_word])
     return words
 
 
@@ -169,22 +172,20 @@ def main() -> None:
     cases += [(np.float32, scheme, bits, False) for scheme in ("floor", "stochastic", "adaptivfloat") for bits in (4, 8)]
     cases += [(np.float32, "nearest", 4, True), (np.float16, "nearest", 8, False)]
     print(f"NumPy {np.__version__}; nanoseconds an element; the target is {TARGET} times as fast")
-    print(f"{'elements':>9} {'dtype':8} {'scheme':16} bits ksubset   NumPy  ratio")
+    print(f"{'elements':>9} {'dtype':8} {'scheme':16} bits ksubset   whole  ratio  blocks  ratio")
     for elements in arguments.elements:
         data = GENERATOR.standard_normal(max(elements // 480, 1) * 480, np.float32)
         for dtype, scheme, bits, clip in cases:
             x = data.astype(dtype, copy=False)
             ours = partial(ksubset.quantize, x, scheme, bits, clipping="laplace" if clip else None)
-            rivals = [partial(in_numpy, x, scheme, bits, clip, pack) for pack in packers(bits)]
+            rivals = [partial(in_numpy, x, scheme, bits, clip, pack, length) for pack in packers(bits) for length in (x.size, BLOCK)]
             for rival in rivals:
                 check_agreement(ours().words, rival(), scheme, bits)
             rounds = [[seconds(step) for step in (ours, *rivals)] for _ in range(arguments.rounds)]
             own, *others = (1e9 * statistics.median(times) / x.size for times in zip(*rounds, strict=True))
-            ratio = min(others) / own
-            print(
-                f"{x.size:9} {x.dtype.name:8} {scheme + ' laplace' * clip:16} {bits:4} {own:7.3f} "
-                f"{min(others):7.3f} {ratio:6.1f}{'' if ratio >= TARGET else '  below the target'}"
-            )
+            figures = [f"{t:7.3f} {t / own:6.1f}" for t in (min(others[::2]), min(others[1::2]))]
+            name = scheme + " laplace" * clip
+            print(f"{x.size:9} {x.dtype.name:8} {name:16} {bits:4} {own:7.3f}", *figures)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@
 
 namespace ksubset::gpu::detail {
 
-template <class Real>
+template <class Real, bool Aligned>
 struct DecodeJob {
   static constexpr int kTeam = kCodeWarp;
   struct Shared {};
@@ -47,7 +47,7 @@ struct DecodeJob {
     const auto per_word = static_cast<unsigned>(call.format.codes_per_word());
     // item / per_word is a multiplication and a shift, for the at most 2^12 items of a stretch.
     const unsigned inverse = (1U << 18) / per_word + 1;
-    const GroupItems<Real, void> items(call.out, call.groups, group);
+    const GroupItems<Real, Aligned, void> items(call.out, call.groups, group);
     team.each([&](int lane) {
       for (int at = lane * kUnitItems; at < length; at += kTeam * kUnitItems) {
         Real x[kUnitItems];

@@ -30,41 +30,43 @@ struct StretchCut {
 template <class Real>
 class UnitEncoder {
  public:
-  KSUBSET_HD UnitEncoder(const QuantizeCall& call, Index group, RandomState random, bool general)
-      : call_(call), group_(group), random_(random), general_(general) {
+  KSUBSET_HD UnitEncoder(const QuantizeCall& call, Index group, const Random& random, bool general)
+      : call_(call), random_(random), group_(group), general_(general) {
+    constexpr bool kDoubles = sizeof(Real) == sizeof(double);
     const GroupParameters parameters = call.read_parameters(group);
     if (call.format.adaptive()) {
-      shifts_ = AdaptiveShifts(AdaptiveCode(call.format, parameters.value[0]), sizeof(Real) == 8);
+      shifts_ = AdaptiveShifts(AdaptiveCode(call.format, parameters.value[0]), kDoubles);
       return;
     }
-    const UniformCode code(call.format, parameters.value[0], parameters.value[1]);
-    bounds_ = UniformBounds(code);
-    low_ = static_cast<Real>(code.low);
-    high_ = static_cast<Real>(code.high);
-    general_ = general || !bounds_.usable;
+    estimate_ =
+        UniformEstimate({call.format, parameters.value[0], parameters.value[1]}, kDoubles, true);
+    origin_ = static_cast<Real>(estimate_.origin);
+    general_ = general || !estimate_.usable;
   }
 
   KSUBSET_HD void encode(Index first, const Real (&x)[kUnitItems],
                          std::uint32_t (&codes)[kUnitItems]) const {
-    RandomBlock draws{};
-    unsigned unsure = general_ ? ~0U : 0;
+    std::uint32_t draws[kUnitItems] = {};
+    unsigned unsure = 0;
     if (call_.format.adaptive()) {
-      KSUBSET_UNROLL
-      for (int i = 0; i < kUnitItems; ++i) {
-        const std::uint32_t word = leading_word(x[i]);
-        codes[i] = shifts_.encode(word);
-        if (shifts_.subnormal(word)) unsure |= 1U << i;
-      }
+      unsure = shift(x, codes);
     } else if (call_.format.scheme == QuantizeScheme::stochastic) {
-      draws = philox(random_.seed, random_.stream, call_.groups.draw_block(group_, first));
-      if (!general_) unsure = bound<true>(x, draws, codes);
-    } else if (!general_) {
-      unsure = bound<false>(x, draws, codes);
+      const RandomState state = random_.read();
+      const RandomBlock block =
+          philox(state.seed, state.stream, call_.groups.draw_block(group_, first));
+      KSUBSET_UNROLL
+      for (int i = 0; i < kUnitItems; ++i) draws[i] = draw_of(block, i);
+      unsure = estimate<true>(x, draws, codes);
+    } else {
+      unsure = estimate<false>(x, draws, codes);
     }
-    if (unsure == 0) return;
-    KSUBSET_UNROLL
-    for (int i = 0; i < kUnitItems; ++i) {
-      if ((unsure >> i & 1U) != 0) codes[i] = by_definition(call_, group_, x[i], draw_of(draws, i));
+    if (general_) unsure = (1U << kUnitItems) - 1;
+    KSUBSET_ROLLED
+    for (int i = 0; unsure != 0; ++i, unsure /= 2) {
+      if (unsure % 2 == 0) continue;
+      const std::uint32_t code = by_definition(unit_item(x, i), unit_item(draws, i));
+      KSUBSET_UNROLL
+      for (int j = 0; j < kUnitItems; ++j) codes[j] = j == i ? code : codes[j];
     }
   }
 
@@ -76,44 +78,50 @@ class UnitEncoder {
            (static_cast<std::uint32_t>(bits) != 0 ? 1U : 0U);
   }
 
-  /// Writes the codes' lower bounds, and returns a bit for each that may be higher.
+  // These two write the codes, and return a bit for each of which they are unsure.
+
+  KSUBSET_HD unsigned shift(const Real (&x)[kUnitItems], std::uint32_t (&codes)[kUnitItems]) const {
+    KSUBSET_UNROLL
+    for (int i = 0; i < kUnitItems; ++i) codes[i] = shifts_.encode(leading_word(x[i]));
+    if (shifts_.zero_limit >= shifts_.least_normal) return 0;
+    unsigned unsure = 0;
+    KSUBSET_UNROLL
+    for (int i = 0; i < kUnitItems; ++i)
+      unsure |= shifts_.subnormal(leading_word(x[i])) ? 1U << i : 0;
+    return unsure;
+  }
+
   template <bool Stochastic>
-  KSUBSET_HD unsigned bound(const Real (&x)[kUnitItems], const RandomBlock& draws,
-                            std::uint32_t (&codes)[kUnitItems]) const {
-    const std::uint32_t top = (1U << call_.format.bits) - 1;
+  KSUBSET_HD unsigned estimate(const Real (&x)[kUnitItems],
+                               const std::uint32_t (&draws)[kUnitItems],
+                               std::uint32_t (&codes)[kUnitItems]) const {
     unsigned unsure = 0;
     KSUBSET_UNROLL
     for (int i = 0; i < kUnitItems; ++i) {
-      const auto d = static_cast<float>(std::fmin(std::fmax(x[i], low_), high_) - low_);
-      float offset[] = {bounds_.offset[0], bounds_.offset[1]};
-      if constexpr (Stochastic) {
-        const float chance = static_cast<float>(draw_of(draws, i)) * kDrawUnit;
-        offset[0] += chance;
-        offset[1] += chance;
-      }
-      codes[i] = static_cast<std::uint32_t>(d * bounds_.scale[0] + offset[0]);
-      const auto upper = static_cast<std::uint32_t>(d * bounds_.scale[1] + offset[1]);
-      if (codes[i] != lesser(upper, top)) unsure |= 1U << i;
+      const float y =
+          std::fma(static_cast<float>(x[i] - origin_), estimate_.scale, estimate_.offset);
+      auto fixed = static_cast<std::uint32_t>(
+          static_cast<int>(std::fmin(std::fmax(y, estimate_.least), estimate_.most)));
+      if (Stochastic) fixed += draws[i] + estimate_.margin;
+      codes[i] = (fixed + (estimate_.centre << 16)) >> 16;
+      unsure |= (fixed & 0xffffU) <= 2 * estimate_.margin ? 1U << i : 0;
     }
     return unsure;
   }
 
-  /// Out of line, and starting again from memory, so that the hot loop keeps no doubles.
-  [[gnu::noinline]] KSUBSET_HD static std::uint32_t by_definition(const QuantizeCall& call,
-                                                                  Index group, double x,
-                                                                  std::uint32_t draw) {
-    const GroupParameters parameters = call.read_parameters(group);
-    if (call.format.adaptive()) return AdaptiveCode(call.format, parameters.value[0]).encode(x);
-    return UniformCode(call.format, parameters.value[0], parameters.value[1]).encode(x, draw);
+  /// This starts again from memory, so that the hot loop keeps no doubles.
+  [[nodiscard]] KSUBSET_HD std::uint32_t by_definition(double x, std::uint32_t draw) const {
+    const GroupParameters parameters = call_.read_parameters(group_);
+    if (call_.format.adaptive()) return AdaptiveCode(call_.format, parameters.value[0]).encode(x);
+    return UniformCode(call_.format, parameters.value[0], parameters.value[1]).encode(x, draw);
   }
 
   const QuantizeCall& call_;
+  const Random& random_;
   Index group_;
-  RandomState random_;
   bool general_;
-  Real low_ = 0;
-  Real high_ = 0;
-  UniformBounds bounds_;
+  Real origin_ = 0;
+  UniformEstimate estimate_;
   AdaptiveShifts shifts_;
 };
 
@@ -155,7 +163,7 @@ struct CodeStream {
   }
 };
 
-template <class Real>
+template <class Real, bool Aligned>
 struct EncodeJob {
   static constexpr int kTeam = kCodeWarp;
   using Shared = CodeStream;
@@ -181,14 +189,14 @@ struct EncodeJob {
         static_cast<int>(lesser(call.groups.words - first_word, Index{cut.tiles} * cut.tile_words));
     const int used = call.format.codes_per_word() * call.format.bits;
 
-    const GroupItems<Real, const void> items(call.x, call.groups, group);
+    const GroupItems<Real, Aligned, const void> items(call.x, call.groups, group);
     typename Team::template Each<StoredUnit<Real>> ahead{};
     const auto read_ahead = [&](int lane, int tile) {
       const int at = tile + lane * kUnitItems;
       if (lane * kUnitItems < cut.tile_items && at < length) ahead[lane] = items.read(begin + at);
     };
     team.each([&](int lane) { read_ahead(lane, 0); });
-    const UnitEncoder<Real> encoder(call, group, random.read(), general);
+    const UnitEncoder<Real> encoder(call, group, random, general);
     for (int tile = 0; tile < length; tile += cut.tile_items) {
       team.each([&](int lane) {
         if (lane * kUnitItems >= cut.tile_items) return;

@@ -15,6 +15,22 @@ using namespace ::ksubset::detail;
 /// As many items as one Philox block serves.
 inline constexpr int kUnitItems = kDrawsPerBlock;
 
+/// Keeps the next loop rolled: it is off the hot path, and its body is large.
+#ifdef __CUDA_ARCH__
+#define KSUBSET_ROLLED _Pragma("unroll 1")
+#else
+#define KSUBSET_ROLLED
+#endif
+
+/// items[index], without the indexing that would move the array out of its registers.
+template <class T>
+KSUBSET_HD T unit_item(const T (&items)[kUnitItems], int index) {
+  T item = items[0];
+  KSUBSET_UNROLL
+  for (int i = 1; i < kUnitItems; ++i) item = i == index ? items[i] : item;
+  return item;
+}
+
 struct alignas(16) UnitQuad {
   std::uint32_t word[4];
 };
@@ -69,6 +85,24 @@ struct StoredUnit {
     }
   }
 
+  /// Moves the items down by one place, and puts the item at `from` last.
+  KSUBSET_HD void push(ScalarType type, const void* from) {
+    if constexpr (sizeof(Real) == sizeof(double)) {
+      KSUBSET_UNROLL
+      for (int i = 0; i < 2 * kUnitItems - 2; ++i) word(i) = word(i + 2);
+      set_double(kUnitItems - 1, *static_cast<const double*>(from));
+    } else if (type == ScalarType::float32) {
+      KSUBSET_UNROLL
+      for (int i = 0; i < kUnitItems - 1; ++i) word(i) = word(i + 1);
+      word(kUnitItems - 1) = bit_cast<std::uint32_t>(*static_cast<const float*>(from));
+    } else {
+      word(kUnitItems / 2) = *static_cast<const std::uint16_t*>(from);
+      KSUBSET_UNROLL
+      for (int i = 0; i < kUnitItems / 2; ++i) word(i) = word(i) >> 16 | word(i + 1) << 16;
+    }
+  }
+
+ private:
   KSUBSET_HD void set_double(int i, double x) {
     word(2 * i) = static_cast<std::uint32_t>(bit_cast<std::uint64_t>(x));
     word(2 * i + 1) = static_cast<std::uint32_t>(bit_cast<std::uint64_t>(x) >> 32);
@@ -78,7 +112,6 @@ struct StoredUnit {
     word(i / 2) = i % 2 == 0 ? bits : word(i / 2) | bits << 16;
   }
 
- private:
   template <class Half>
   KSUBSET_HD void convert_halves(Real (&x)[kUnitItems]) const {
     KSUBSET_UNROLL
@@ -90,17 +123,25 @@ struct StoredUnit {
   }
 };
 
-/// The items of one group. A unit starts at a multiple of kUnitItems.
-template <class Real, class Void>
+/// Whether every group is contiguous and starts on a multiple of 16 bytes.
+template <class Void>
+bool groups_are_aligned(const AnyView<Void>& view, const CodeGroups& groups) {
+  const Index steps = groups.count > 1 ? view.row_stride | view.block_stride : 0;
+  const auto bytes = reinterpret_cast<std::uintptr_t>(view.data) |
+                     static_cast<std::uintptr_t>(steps * view.element_bytes());
+  return groups.contiguous && bytes % sizeof(UnitQuad) == 0;
+}
+
+/// The items of one group. A unit starts at a multiple of kUnitItems. The kernels for `Aligned`
+/// groups are compiled apart, so that the divisions of any other layout take none of their
+/// registers.
+template <class Real, bool Aligned, class Void>
 class GroupItems {
  public:
   KSUBSET_HD GroupItems(const AnyView<Void>& view, const CodeGroups& groups, Index group)
       : view_(view), groups_(groups), group_(group) {
-    if (!groups.contiguous || groups.items == 0) return;
-    start_ = static_cast<Byte*>(view.address(groups.offset(group, 0)));
-    if (reinterpret_cast<std::uintptr_t>(start_) % sizeof(UnitQuad) == 0) {
-      aligned_end_ = groups.items - groups.items % kUnitItems;
-    }
+    if (Aligned && groups.items != 0)
+      start_ = static_cast<Byte*>(view.address(groups.offset(group, 0)));
   }
 
   /// How many items the unit from `first` on has.
@@ -110,30 +151,39 @@ class GroupItems {
 
   /// The last item of a short unit is repeated.
   [[nodiscard]] KSUBSET_HD StoredUnit<Real> read(Index first) const {
-    if (first >= aligned_end_) return read_each(view_, groups_, group_, first);
     StoredUnit<Real> unit{};
-    const Byte* const from = start_ + first * view_.element_bytes();
-    KSUBSET_UNROLL
-    for (int q = 0; q < unit.kQuads; ++q) {
-      if (q == 0 || !halves()) copy_quad(&unit.quad[q], from + q * sizeof(UnitQuad));
+    if (Aligned && first + kUnitItems <= groups_.items) {
+      const Byte* const from = address(first);
+      KSUBSET_UNROLL
+      for (int q = 0; q < unit.kQuads; ++q) {
+        if (q == 0 || !halves()) copy_quad(&unit.quad[q], from + q * sizeof(UnitQuad));
+      }
+      return unit;
+    }
+    KSUBSET_ROLLED
+    for (int i = 0; i < kUnitItems; ++i) {
+      unit.push(view_.type, address(lesser(first + i, groups_.items - 1)));
     }
     return unit;
   }
 
   KSUBSET_HD void write(Index first, const Real (&x)[kUnitItems]) const {
-    if (first >= aligned_end_) {
+    if (Aligned && first + kUnitItems <= groups_.items) {
+      StoredUnit<Real> unit{};
+      unit.convert_from(view_.type, x);
+      Byte* const to = address(first);
       KSUBSET_UNROLL
-      for (int i = 0; i < kUnitItems; ++i) {
-        if (i < count_at(first)) write_one(view_, groups_, group_, first + i, x[i]);
+      for (int q = 0; q < unit.kQuads; ++q) {
+        if (q == 0 || !halves()) copy_quad(to + q * sizeof(UnitQuad), &unit.quad[q]);
       }
       return;
     }
-    StoredUnit<Real> unit{};
-    unit.convert_from(view_.type, x);
-    Byte* const to = start_ + first * view_.element_bytes();
-    KSUBSET_UNROLL
-    for (int q = 0; q < unit.kQuads; ++q) {
-      if (q == 0 || !halves()) copy_quad(to + q * sizeof(UnitQuad), &unit.quad[q]);
+    KSUBSET_ROLLED
+    for (int i = 0; i < count_at(first); ++i) {
+      AnyOutput item;
+      item.data = address(first + i);
+      item.type = view_.type;
+      item.store(0, unit_item(x, i));
     }
   }
 
@@ -144,45 +194,15 @@ class GroupItems {
     return sizeof(Real) == sizeof(float) && view_.type != ScalarType::float32;
   }
 
-  // These two are kept out of line, or their divisions would take the hot loops' registers.
-  [[gnu::noinline]] KSUBSET_HD static StoredUnit<Real> read_each(const AnyView<Void>& view,
-                                                                 const CodeGroups& groups,
-                                                                 Index group, Index first) {
-    StoredUnit<Real> unit{};
-    Index at = groups.offset(group, first);
-    KSUBSET_UNROLL
-    for (int i = 0; i < kUnitItems; ++i) {
-      if (i > 0 && first + i < groups.items) {
-        at = groups.contiguous ? at + 1 : strided_offset(groups, group, first + i);
-      }
-      if constexpr (sizeof(Real) == sizeof(double)) {
-        unit.set_double(i, view.template as<double>()[at]);
-      } else if (view.type == ScalarType::float32) {
-        unit.word(i) = bit_cast<std::uint32_t>(view.template as<float>()[at]);
-      } else {
-        unit.set_half(i, view.template as<std::uint16_t>()[at]);
-      }
-    }
-    return unit;
-  }
-
-  [[gnu::noinline]] KSUBSET_HD static void write_one(const AnyView<Void>& view,
-                                                     const CodeGroups& groups, Index group,
-                                                     Index item, Real x) {
-    view.store(groups.offset(group, item), x);
-  }
-
-  [[gnu::noinline]] KSUBSET_HD static Index strided_offset(const CodeGroups& groups, Index group,
-                                                           Index item) {
-    return groups.offset(group, item);
+  [[nodiscard]] KSUBSET_HD Byte* address(Index item) const {
+    if (Aligned) return start_ + item * (halves() ? 2 : Index{sizeof(Real)});
+    return static_cast<Byte*>(view_.address(groups_.offset(group_, item)));
   }
 
   const AnyView<Void>& view_;
   const CodeGroups& groups_;
   Index group_;
   Byte* start_ = nullptr;
-  /// The units below this item are whole, side by side and aligned.
-  Index aligned_end_ = 0;
 };
 
 }  // namespace ksubset::gpu::detail

@@ -47,7 +47,7 @@ struct MeasureCut {
   GroupStatistics* partials = nullptr;
 };
 
-template <class Real, int Size>
+template <class Real, bool Aligned, int Size>
 struct MeasureJob {
   static constexpr int kTeam = Size;
   using Shared = StatisticsBoard<Size>;
@@ -81,9 +81,9 @@ struct MeasureJob {
  private:
   /// NaN is passed over: the second pass reports it.
   [[nodiscard]] KSUBSET_HD GroupStatistics scan(Index group, Index first, Index end) const {
-    constexpr int kAhead = 16 / sizeof(Real);
+    constexpr int kAhead = Aligned ? 4 : 1;
     constexpr Index kStep = Index{Size} * kUnitItems;
-    const GroupItems<Real, const void> items(call.x, call.groups, group);
+    const GroupItems<Real, Aligned, const void> items(call.x, call.groups, group);
     const double centre = call.centre(group);
     GroupStatistics seen;
     auto least = static_cast<Real>(kInf);

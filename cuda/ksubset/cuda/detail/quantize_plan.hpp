@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "ksubset/cuda/detail/decode_job.hpp"
 #include "ksubset/cuda/detail/encode_job.hpp"
 #include "ksubset/cuda/detail/measure_job.hpp"
@@ -46,36 +48,38 @@ inline StretchCut stretch_cut(const CodecCall& call) {
   return cut;
 }
 
-template <class Real, class Device>
-void enqueue_quantize_as(Device& device, const QuantizeCall& call, Index* status,
-                         const Random& random, void* workspace, bool general) {
-  const MeasureCut cut = measure_cut(call.groups, workspace);
-  if (!call.fit || call.groups.count == 0) {
-    device.clear(status);
-  } else if (call.groups.items <= kMostWarpItems) {
-    device.launch(MeasureJob<Real, kCodeWarp>{call, cut, status});
-  } else {
-    device.launch(MeasureJob<Real, kCodeBlockThreads>{call, cut, status});
-    if (cut.parts > 1) device.launch(FinishJob<kCodeBlockThreads>{call, cut});
-  }
-  device.launch(EncodeJob<Real>{call, stretch_cut(call), random, status, general});
+/// Calls `use` with a Real and whether the groups are aligned. Doubles have no aligned kernels.
+template <class Void, class Use>
+void with_item_access(const AnyView<Void>& view, const CodeGroups& groups, Use use) {
+  if (view.type == ScalarType::float64) return use(0.0, std::false_type{});
+  groups_are_aligned(view, groups) ? use(0.0F, std::true_type{}) : use(0.0F, std::false_type{});
 }
 
 template <class Device>
 void enqueue_quantize(Device& device, const QuantizeCall& call, Index* status, const Random& random,
                       void* workspace, bool general) {
-  if (call.x.type == ScalarType::float64) {
-    return enqueue_quantize_as<double>(device, call, status, random, workspace, general);
-  }
-  enqueue_quantize_as<float>(device, call, status, random, workspace, general);
+  const MeasureCut cut = measure_cut(call.groups, workspace);
+  with_item_access(call.x, call.groups, [&](auto real, auto aligned) {
+    using Real = decltype(real);
+    constexpr bool kAligned = decltype(aligned)::value;
+    if (!call.fit || call.groups.count == 0) {
+      device.clear(status);
+    } else if (call.groups.items <= kMostWarpItems) {
+      device.launch(MeasureJob<Real, kAligned, kCodeWarp>{call, cut, status});
+    } else {
+      device.launch(MeasureJob<Real, kAligned, kCodeBlockThreads>{call, cut, status});
+      if (cut.parts > 1) device.launch(FinishJob<kCodeBlockThreads>{call, cut});
+    }
+    device.launch(EncodeJob<Real, kAligned>{call, stretch_cut(call), random, status, general});
+  });
 }
 
 template <class Device>
 void enqueue_dequantize(Device& device, const DequantizeCall& call, bool general) {
-  if (call.out.type == ScalarType::float64) {
-    return device.launch(DecodeJob<double>{call, stretch_cut(call), general});
-  }
-  device.launch(DecodeJob<float>{call, stretch_cut(call), general});
+  with_item_access(call.out, call.groups, [&](auto real, auto aligned) {
+    device.launch(
+        DecodeJob<decltype(real), decltype(aligned)::value>{call, stretch_cut(call), general});
+  });
 }
 
 }  // namespace ksubset::gpu::detail

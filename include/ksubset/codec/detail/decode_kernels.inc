@@ -97,5 +97,5 @@ inline void decode_chunk(const GroupCode& code, const std::uint32_t* words, Item
   store_floats(staged, out.count, static_cast<BFloat16*>(out.data));
 }
 
-inline constexpr CodecKernels kCodecKernels{item_extremes, item_moments, encode_chunk,
-                                            decode_chunk};
+inline constexpr CodecKernels kCodecKernels{KSUBSET_SIMD_BYTES > 16, item_extremes, item_moments,
+                                            encode_chunk, decode_chunk};

@@ -1,75 +1,70 @@
-// The second pass, on a chunk that stays in the first-level cache. A branch-free loop turns floats
+// The second pass, on a chunk that stays in the first-level cache. One loop turns floats
 // into codes and notes the few items of which it is unsure (see uniform_code.hpp). Those are done
 // again by the definition, and then the chunk is packed.
 
 /// The items that one step of a loop encodes: four vectors of floats make one of bytes.
 inline constexpr Index kCodeBlock = 4 * kLanes<float>;
 
-/// The blocks that hold unsure items, and which those are.
+/// The blocks that hold unsure items, and a bit for each of those.
 struct UnsureItems {
-  std::uint64_t masks[kCodeChunk / kCodeBlock + 1];
-  Index firsts[kCodeChunk / kCodeBlock + 1];
+  std::uint64_t masks[kCodeChunk / kCodeBlock];
+  Index firsts[kCodeChunk / kCodeBlock];
 };
 
-/// Writes a block of codes, as 16-bit numbers if `Wide`, and otherwise as bytes.
+/// Writes a block of codes: as bytes, or if `Wide` as 16-bit numbers with `centre` added.
 template <bool Wide>
-KSUBSET_INLINE void write_codes(const CodeInts (&codes)[4], Index first, std::uint8_t* to) {
+KSUBSET_INLINE void write_codes(const CodeInts (&codes)[4], std::uint16_t centre, Index first,
+                                std::uint8_t* to) {
   if constexpr (Wide) {
-    write_vector(to + 2 * first, in_order<2>(narrow_ints(codes[0], codes[1])));
-    write_vector(to + 2 * first + kCodeBlock, in_order<2>(narrow_ints(codes[2], codes[3])));
+    write_vector(to + 2 * first, in_order<2>(narrow_ints(codes[0], codes[1])) + centre);
+    write_vector(to + 2 * first + kCodeBlock,
+                 in_order<2>(narrow_ints(codes[2], codes[3])) + centre);
   } else {
     write_vector(to + first, in_order<4>(narrow_ints(codes)));
   }
 }
 
-/// Writes the lower bounds of the codes, and returns the count of blocks noted in `unsure`.
-template <bool Wide, bool Stochastic>
-Index bound_codes(const GroupEncoder& code, const float* x, Index count, float origin,
-                  const std::uint32_t* draws, std::uint8_t* to, UnsureItems& unsure) {
-  const Vec<float> scales[] = {splat(code.bounds.scale[0]), splat(code.bounds.scale[1])};
-  const Vec<float> offsets[] = {splat(code.bounds.offset[0]), splat(code.bounds.offset[1])};
-  const auto top_bytes = splat(static_cast<std::uint8_t>(code.uniform.top));
-  const auto top_shorts = splat(static_cast<std::uint16_t>(code.uniform.top));
+/// Writes the codes as UniformEstimate has them, and returns the count of blocks in `unsure`.
+template <bool Wide, bool Clamps, bool Stochastic>
+Index estimate_codes(const UniformEstimate estimate, const float* x, Index count,
+                     const std::uint32_t* draws, std::uint8_t* to, UnsureItems& unsure) {
+  // The least fraction that is sure, in the lower half of each lane.
+  const auto sure = cast<CodeShorts>(splat(2 * estimate.margin + 1));
   Index noted = 0;
   for (Index first = 0; first < count; first += kCodeBlock) {
-    CodeInts bounds[2][4];
+    CodeWords fixed[4];
+    CodeInts codes[4];
+    CodeShorts least = sure;
     KSUBSET_UNROLL
     for (Index v = 0; v < 4; ++v) {
       const Index at = first + v * kLanes<float>;
-      const Vec<float> d = load(x + at) - origin;
-      KSUBSET_UNROLL
-      for (int side = 0; side < 2; ++side) {
-        Vec<float> offset = offsets[side];
-        if constexpr (Stochastic) {
-          const auto draw = cast<CodeInts>(widen(read_vector<HalfBits>(draws + at / 2)));
-          offset = fma(__builtin_convertvector(draw, Vec<float>), splat(kDrawUnit), offset);
-        }
-        bounds[side][v] = __builtin_convertvector(fma(d, scales[side], offset), CodeInts);
-      }
+      Vec<float> y = fma(load(x + at), splat(estimate.scale), splat(estimate.offset));
+      if constexpr (Clamps) y = min(max(y, splat(estimate.least)), splat(estimate.most));
+      fixed[v] = cast<CodeWords>(__builtin_convertvector(y, CodeInts));
+      if constexpr (Stochastic)
+        fixed[v] += widen(read_vector<HalfBits>(draws + at / 2)) + estimate.margin;
+      const auto halves = cast<CodeShorts>(fixed[v]);
+      least = halves < least ? halves : least;
+      codes[v] = cast<CodeInts>(fixed[v] >> 16);
     }
-    // Only the upper bound can pass the top code.
-    std::uint64_t mask = 0;
-    if constexpr (Wide) {
-      CodeShorts gaps[2];
-      KSUBSET_UNROLL
-      for (Index h = 0; h < 2; ++h) {
-        const CodeShorts lower = narrow_ints(bounds[0][2 * h], bounds[0][2 * h + 1]);
-        const CodeShorts upper = narrow_ints(bounds[1][2 * h], bounds[1][2 * h + 1]);
-        gaps[h] = (upper < top_shorts ? upper : top_shorts) - lower;
-        write_vector(to + 2 * first + h * kCodeBlock, in_order<2>(lower));
-      }
-      mask = differing_bytes(narrow_shorts(gaps[0], gaps[1]), CodeBytes{});
-    } else {
-      const CodeBytes lower = narrow_ints(bounds[0]);
-      const CodeBytes upper = narrow_ints(bounds[1]);
-      write_vector(to + first, in_order<4>(lower));
-      mask = differing_bytes(lower, upper < top_bytes ? upper : top_bytes);
+    write_codes<Wide>(codes, static_cast<std::uint16_t>(estimate.centre), first, to);
+    if (differing_bytes(cast<CodeBytes>(least), cast<CodeBytes>(sure)) == 0) [[likely]]
+      continue;
+    KSUBSET_UNROLL
+    for (Index v = 0; v < 4; ++v) {
+      codes[v] = (cast<CodeInts>(fixed[v] & 0xffffU) < cast<CodeInts>(sure)) & 1;
     }
-    unsure.masks[noted] = mask;
-    unsure.firsts[noted] = first;
-    noted += mask != 0;
+    unsure.masks[noted] = differing_bytes(in_order<4>(narrow_ints(codes)), CodeBytes{});
+    unsure.firsts[noted++] = first;
   }
   return noted;
+}
+
+template <bool Wide>
+auto estimator(const GroupEncoder& code) {
+  if (code.format.scheme == QuantizeScheme::stochastic) return estimate_codes<Wide, true, true>;
+  const bool clamps = code.may_exceed || code.format.scheme == QuantizeScheme::floor;
+  return clamps ? estimate_codes<Wide, true, false> : estimate_codes<Wide, false, false>;
 }
 
 KSUBSET_INLINE void replace_code(std::uint8_t* codes, bool wide, Index item, std::uint32_t code) {
@@ -94,33 +89,30 @@ inline void encode_uniform(const GroupEncoder& code, ItemRun<const void> items, 
                            std::uint64_t draw_block, std::uint8_t* codes) {
   alignas(64) float staged[kCodeChunk];
   const float* x = staged;
-  float origin = 0;
   if (items.type == ScalarType::float64) {
     stage_distances(code.uniform, static_cast<const double*>(items.data), items.count, padded,
                     staged);
+  } else if (items.type == ScalarType::float32 && code.estimate.origin == 0 &&
+             padded == items.count) {
+    x = static_cast<const float*>(items.data);
   } else {
-    origin = static_cast<float>(code.uniform.low);
-    if (items.type == ScalarType::float32 && !code.clamps && padded == items.count) {
-      x = static_cast<const float*>(items.data);
-    } else {
-      stage_floats(items, padded, origin, static_cast<float>(code.uniform.high), origin, staged);
-    }
+    stage_floats(items, padded, static_cast<float>(code.estimate.origin), staged);
+    // A zero could be far enough outside the range for its estimate to overflow.
+    for (Index i = items.count; i < padded; ++i) staged[i] = staged[0];
   }
   const bool wide = code.format.bits > 8;
   const bool stochastic = code.format.scheme == QuantizeScheme::stochastic;
   alignas(64) std::uint32_t draws[kCodeChunk / 2];
   if (stochastic) random_words(code.random, draw_block, padded / 2, draws);
-  const auto bound = wide ? (stochastic ? bound_codes<true, true> : bound_codes<true, false>)
-                          : (stochastic ? bound_codes<false, true> : bound_codes<false, false>);
   UnsureItems unsure;
-  const Index noted = bound(code, x, padded, origin, draws, codes, unsure);
+  const auto estimate = wide ? estimator<true>(code) : estimator<false>(code);
+  const Index noted = estimate(code.estimate, x, padded, draws, codes, unsure);
 
   const AnyInput view = items.view();
   for (Index n = 0; n < noted; ++n) {
     for (std::uint64_t mask = unsure.masks[n]; mask != 0; mask &= mask - 1) {
-      const Index bit = std::countr_zero(mask);  // in the order that narrowing leaves
-      const Index item =
-          unsure.firsts[n] + (bit >> 2 & 3) * kLanes<float> + (bit >> 4) * 4 + (bit & 3);
+      const Index item = unsure.firsts[n] + std::countr_zero(mask);
+      if (item >= items.count) return;
       const std::uint32_t draw = stochastic ? draws[item / 2] >> (item % 2 * 16) & 0xffffU : 0;
       replace_code(codes, wide, item, code.uniform.encode(view.load(item), draw));
     }
@@ -146,7 +138,7 @@ void shift_codes(const AdaptiveShifts shifts, const std::byte* words, Index coun
       kept = kept < top ? kept : top;
       codes[v] = (kept | (word >> 31 & (shifts.top + 1))) & (size > shifts.zero_limit);
     }
-    write_codes<Wide>(codes, first, to);
+    write_codes<Wide>(codes, 0, first, to);
   }
 }
 
@@ -172,7 +164,7 @@ inline void encode_adaptive(const GroupEncoder& code, ItemRun<const void> items,
   } else if (items.type == ScalarType::float32 && padded == items.count) {
     words = static_cast<const std::byte*>(items.data);
   } else {
-    stage_floats(items, padded, -kFloatInf, kFloatInf, 0, staged);
+    stage_floats(items, padded, 0, staged);
   }
   const bool wide = code.format.bits > 8;
   const AdaptiveShifts& shifts = code.shifts;
@@ -190,7 +182,7 @@ inline void encode_adaptive(const GroupEncoder& code, ItemRun<const void> items,
 
 inline void encode_chunk(const GroupEncoder& code, ItemRun<const void> items,
                          std::uint64_t draw_block, std::uint32_t* words) {
-  if (!code.format.adaptive() && !code.bounds.usable) {
+  if (!code.format.adaptive() && !code.estimate.usable) {
     return plain_codec::encode(code, items, draw_block, words);
   }
   const Index padded = round_up(items.count, kCodeBlock);

@@ -45,18 +45,22 @@ struct ItemRun {
 
 /// A GroupCode with what the kernels derive from it for encoding.
 struct GroupEncoder : GroupCode {
-  UniformBounds bounds;
+  UniformEstimate estimate;
   AdaptiveShifts shifts;
   /// Whether items may lie outside the range.
-  bool clamps;
+  bool may_exceed;
   RandomState random;
 
-  GroupEncoder(const GroupCode& code, ScalarType type, bool may_exceed, RandomState state)
-      : GroupCode(code), clamps(may_exceed), random(state) {
+  /// `fused` is whether the kernels have a fused multiply-add.
+  GroupEncoder(const CodeFormat& of, const GroupParameters& parameters, ScalarType type, bool fused,
+               bool given, RandomState state)
+      : GroupCode(of, parameters),
+        may_exceed(given || of.clipping != Clipping::none),
+        random(state) {
     if (format.adaptive()) {
       shifts = AdaptiveShifts(adaptive, type == ScalarType::float64);
     } else {
-      bounds = UniformBounds(uniform);
+      estimate = UniformEstimate(uniform, type == ScalarType::float64, fused);
     }
   }
 };
@@ -81,6 +85,8 @@ struct MomentLanes {
 };
 
 struct CodecKernels {
+  /// Whether `encode` has a fused multiply-add.
+  bool fused;
   /// `least` and `most` of one or more items, which may be more than a chunk.
   GroupStatistics (*extremes)(ItemRun<const void> items);
   /// `sum` and `squares`.
@@ -130,7 +136,7 @@ inline void decode(const GroupCode& code, const std::uint32_t* words, ItemRun<vo
   });
 }
 
-inline constexpr CodecKernels kCodecKernels{extremes, moments, encode, decode};
+inline constexpr CodecKernels kCodecKernels{false, extremes, moments, encode, decode};
 
 }  // namespace plain_codec
 }  // namespace ksubset::detail

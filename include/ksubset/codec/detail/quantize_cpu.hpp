@@ -125,8 +125,8 @@ class CpuQuantizer {
   }
 
   [[nodiscard]] GroupEncoder encoder(Index group) const {
-    return {GroupCode(call_.format, call_.read_parameters(group)), call_.x.type,
-            !call_.fit || call_.format.clipping != Clipping::none, random_};
+    return {call_.format, call_.read_parameters(group), call_.x.type, kernels_.fused, !call_.fit,
+            random_};
   }
 
   /// Calls `use(first, items)` on runs of at most `most` items that cover a piece.

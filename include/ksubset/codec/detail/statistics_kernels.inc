@@ -54,6 +54,21 @@ KSUBSET_INLINE void fold_extremes(const BitExtremes<Int, Bytes>& all, Int (&bits
   }
 }
 
+/// Merges `count` vectors from each of four places, `count` vectors apart. Memory delivers four
+/// streams half as fast again as it does one. If `Mixed`, `least` is left as it is.
+template <bool Mixed, class Int>
+KSUBSET_INLINE void merge_streams(const std::byte* data, Index count,
+                                  BitExtremes<Int, KSUBSET_SIMD_BYTES>& all) {
+  const Index apart = count * KSUBSET_SIMD_BYTES;
+  for (const std::byte* at = data; at != data + apart; at += KSUBSET_SIMD_BYTES) {
+    const auto least = all.least;
+    all = merged(
+        all, merged(merged(extremes_at<Int>(at), extremes_at<Int>(at + apart)),
+                    merged(extremes_at<Int>(at + 2 * apart), extremes_at<Int>(at + 3 * apart))));
+    if (Mixed) all.least = least;
+  }
+}
+
 template <class Int>
 GroupStatistics extremes_as(ItemRun<const void> items) {
   constexpr Index kBytes = KSUBSET_SIMD_BYTES;
@@ -61,19 +76,20 @@ GroupStatistics extremes_as(ItemRun<const void> items) {
   const Index size = items.count * Index{sizeof(Int)};
   if (size < kBytes) return plain_codec::extremes(items);
   // The first and the last vector may overlap the aligned ones.
-  auto first = extremes_at<Int>(data);
-  auto second = extremes_at<Int>(data + size - kBytes);
+  auto all = merged(extremes_at<Int>(data), extremes_at<Int>(data + size - kBytes));
   Index at = kBytes - static_cast<Index>(reinterpret_cast<std::uintptr_t>(data) % kBytes /
                                          sizeof(Int) * sizeof(Int));
-  for (; at + 4 * kBytes <= size; at += 4 * kBytes) {
-    first =
-        merged(first, merged(extremes_at<Int>(data + at), extremes_at<Int>(data + at + kBytes)));
-    second = merged(second, merged(extremes_at<Int>(data + at + 2 * kBytes),
-                                   extremes_at<Int>(data + at + 3 * kBytes)));
+  const Index count = (size - at) / (4 * kBytes);
+  // Once both signs have been seen, all that matters of `least` is that it is negative.
+  if (differing_bytes(cast<CodeBytes>((all.least ^ all.most) < 0), CodeBytes{}) != 0) {
+    merge_streams<true>(data + at, count, all);
+  } else {
+    merge_streams<false>(data + at, count, all);
   }
-  for (; at + kBytes <= size; at += kBytes) first = merged(first, extremes_at<Int>(data + at));
+  for (at += 4 * count * kBytes; at + kBytes <= size; at += kBytes)
+    all = merged(all, extremes_at<Int>(data + at));
   Int bits[2];
-  fold_extremes(merged(first, second), bits);
+  fold_extremes(all, bits);
   double ends[2];
   for (int i = 0; i < 2; ++i) {
     if constexpr (sizeof(Int) == 2) {
@@ -117,30 +133,25 @@ KSUBSET_INLINE Vec<double> unfused_products(Vec<double> a, Vec<double> b) {
   return product;
 }
 
-/// Writes the items as floats from `low` to `high`, and then `fill` up to `padded`.
+/// Writes x - origin as floats, and then zeros up to `padded`.
 template <class T>
-void stage_floats(const T* from, Index count, Index padded, float low, float high, float fill,
-                  float* to) {
+void stage_floats(const T* x, Index count, Index padded, float origin, float* to) {
   constexpr Index kWidth = kLanes<float>;
   Index i = 0;
-  for (; i + kWidth <= count; i += kWidth)
-    store(to + i, min(max(load(from + i), splat(low)), splat(high)));
+  for (; i + kWidth <= count; i += kWidth) store(to + i, load(x + i) - origin);
   for (; i < padded; i += kWidth) {
-    const auto v = i < count ? load_first(from + i, count - i, fill) : splat(fill);
-    store(to + i, min(max(v, splat(low)), splat(high)));
+    store(to + i, i < count ? load_first(x + i, count - i, origin) - origin : Vec<float>{});
   }
 }
 
 /// The items must not be doubles.
-inline void stage_floats(ItemRun<const void> items, Index padded, float low, float high, float fill,
-                         float* to) {
+inline void stage_floats(ItemRun<const void> items, Index padded, float origin, float* to) {
   if (items.type == ScalarType::float32) {
-    stage_floats(static_cast<const float*>(items.data), items.count, padded, low, high, fill, to);
+    stage_floats(static_cast<const float*>(items.data), items.count, padded, origin, to);
   } else if (items.type == ScalarType::float16) {
-    stage_floats(static_cast<const Float16*>(items.data), items.count, padded, low, high, fill, to);
+    stage_floats(static_cast<const Float16*>(items.data), items.count, padded, origin, to);
   } else {
-    stage_floats(static_cast<const BFloat16*>(items.data), items.count, padded, low, high, fill,
-                 to);
+    stage_floats(static_cast<const BFloat16*>(items.data), items.count, padded, origin, to);
   }
 }
 
@@ -176,6 +187,6 @@ inline GroupStatistics item_moments(ItemRun<const void> items, double centre) {
     return moments_of(static_cast<const float*>(items.data), items.count, centre);
   }
   alignas(64) float staged[kCodeChunk];
-  stage_floats(items, items.count, -kFloatInf, kFloatInf, 0, staged);
+  stage_floats(items, items.count, 0, staged);
   return moments_of(staged, items.count, centre);
 }

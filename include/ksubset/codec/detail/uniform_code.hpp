@@ -2,19 +2,16 @@
 
 #include <cmath>
 #include <cstdint>
-#include <limits>
 
 #include "ksubset/codec/quantize_options.hpp"
 #include "ksubset/core/random.hpp"
 
 // The uniform schemes are defined in double, where the difference of two floats cannot overflow and
-// a tie is a tie. The kernels work in float, on a lower and an upper bound of the code. The two
-// agree for nearly every item, and the rest go through the definition. So no instruction set, and
-// no fusing of a multiplication with an addition, can change a code.
+// a tie is a tie. The kernels estimate a code in float, with a bound on the error. That settles
+// nearly every item, and the rest go through the definition. So no instruction set, and no fusing
+// of a multiplication with an addition, can change a code.
 
 namespace ksubset::detail {
-
-inline constexpr float kFloatInf = std::numeric_limits<float>::infinity();
 
 /// a * b, rounded before anything is added to it.
 KSUBSET_HD inline double unfused_product(double a, double b) {
@@ -33,7 +30,6 @@ KSUBSET_HD inline double unfused_product(double a, double b) {
 
 /// Stochastic rounding takes 16 bits an item, lowest first, so a Philox block serves this many.
 inline constexpr Index kDrawsPerBlock = 8;
-inline constexpr float kDrawUnit = 0x1p-16F;
 
 KSUBSET_HD inline std::uint32_t draw_of(const RandomBlock& block, int item) {
   return block.word[item / 2] >> (item % 2 * 16) & 0xffffU;
@@ -67,7 +63,7 @@ struct UniformCode {
     double t =
         (unfused_product(x, shrink) - start) * steps / (unfused_product(high, shrink) - start);
     if (scheme == QuantizeScheme::nearest) t = (t + 0x1p52) - 0x1p52;
-    if (scheme == QuantizeScheme::stochastic) t += (draw + 0.5) * kDrawUnit;
+    if (scheme == QuantizeScheme::stochastic) t += (draw + 0.5) * 0x1p-16;
     return static_cast<std::uint32_t>(lesser<double>(t, top));
   }
 
@@ -91,29 +87,55 @@ struct UniformCode {
   }
 };
 
-/// For d = x - low in float, with x from low to high, the code is at least the integer part of
-/// d * scale[0] + offset[0] and at most that of d * scale[1] + offset[1], each capped at the top
-/// code. Stochastic rounding adds draw * kDrawUnit to both offsets.
-struct UniformBounds {
-  float scale[2] = {0, 0};
-  float offset[2] = {0, 0};
+/// A code in fixed point, with 16 bits of fraction, by one multiply-add in float:
+///     q = int(clamp(float(x - origin) * scale + offset, least, most))
+/// Stochastic rounding adds its draw and `margin` to q, while the other schemes have the margin in
+/// `offset`. Either way q is too high by 0 to 2 * margin. So unless its fraction is that small, the
+/// code is its upper half plus `centre`, modulo 2^16.
+struct UniformEstimate {
+  /// 0, or `low` where the range is far from 0 for its size.
+  double origin = 0;
+  float scale = 0;
+  float offset = 0;
+  float least = 0;
+  float most = 0;
+  std::uint32_t margin = 0;
+  /// Wide codes are estimated from the middle one, which halves the error and keeps q in range.
+  std::uint32_t centre = 0;
   /// False where the range is too wide or too narrow for float.
   bool usable = false;
 
-  UniformBounds() = default;
-  KSUBSET_HD explicit UniformBounds(const UniformCode& code) {
+  UniformEstimate() = default;
+  /// `fused` promises that the product is not rounded before the addition.
+  KSUBSET_HD UniformEstimate(const UniformCode& code, bool of_doubles, bool fused) {
+    constexpr double kOne = 0x1p16;
+    constexpr double kRounding = 0x1p-24;
     const double range = code.high - code.low;
-    usable = range == 0 || (range > 0x1p-100 && range < 0x1p100);
-    if (!usable || range == 0) return;
-    // The scale, d and their product are each rounded by at most 2^-24. Rounding the sum can carry
-    // it up to an integer, but not down past one.
-    const double exact = code.steps / range;
-    scale[0] = static_cast<float>(exact * (1 - 4.01 * 0x1p-24));
-    scale[1] = static_cast<float>(exact * (1 + 3.01 * 0x1p-24));
-    if (code.scheme == QuantizeScheme::floor) return;
-    const float middle = code.scheme == QuantizeScheme::nearest ? 0.5F : kDrawUnit / 2;
-    offset[0] = middle - 0x1p-23F;
-    offset[1] = middle;
+    usable = range == 0 || (range > 0x1p-90 && range < 0x1p100);
+    if (!usable) return;
+    const bool moved = of_doubles || greater(-code.low, code.high) > 4 * range;
+    origin = moved ? code.low : 0;
+    centre = code.top > 255 ? (code.top + 1) / 2 : 0;
+    const double span = range == 0 ? 0 : code.steps * kOne;
+    const double bottom = -kOne * centre;
+    scale = range == 0 ? 0 : static_cast<float>(span / range);
+
+    // The estimate is right in the middle of the range, but for these roundings.
+    const double middle = (code.low - origin + range / 2) * scale;
+    const double wanted = bottom + span / 2 - middle;
+    double error = fabs(scale * range - span) / 2;               // of the scale
+    error += kRounding * (fabs(wanted) + kOne);                  // of the offset
+    error += kRounding * kOne * (code.top + 2 - centre);         // of the sum
+    if (moved) error += kRounding * span;                        // of x - origin
+    if (!fused) error += kRounding * (fabs(middle) + span / 2);  // of the product
+    margin = static_cast<std::uint32_t>(error) + 3;  // The conversion to int is off by 1 more.
+
+    const bool stochastic = code.scheme == QuantizeScheme::stochastic;
+    const double half = code.scheme == QuantizeScheme::nearest ? kOne / 2 : 0;
+    offset = static_cast<float>(stochastic ? wanted : wanted + half + margin);
+    // Halfway through the lowest and the highest code, where the ends of the range are sure.
+    least = static_cast<float>(bottom + (stochastic ? 0 : kOne / 2));
+    most = static_cast<float>(least + kOne * code.top);
   }
 };
 
