@@ -278,6 +278,39 @@ TEST_P(Quantizers, ItemsOnAndBesideEveryKindOfBoundaryGetTheRightCode) {
   }
 }
 
+/// The kernels' bound on their own error is what decides items like these.
+void expect_close_calls_right(const QuantizeBackend& backend, std::uint64_t ranges) {
+  const QuantizeBackend general{.name = "general", .path = Path::general};
+  for (std::uint64_t turn = 0; turn < ranges; ++turn) {
+    const QuantizeOptions options{kSchemes[turn % 3], static_cast<int>(turn / 3 % 16) + 1};
+    const int steps = (1 << options.bits) - (options.scheme == kFloor ? 0 : 1);
+    const Values noise = normal_items(258, turn);
+    const double range = std::exp(12 * noise[256]);
+    const double low = (3 * noise[257] - 0.5) * range;
+    Values x{low, low + range};
+    for (std::uint64_t i = 2; i < 256; ++i) {
+      const int at = static_cast<int>(i % 8);
+      const std::uint32_t word = detail::philox(kState.seed, kState.stream, i / 8).word[at / 2];
+      const double drawn = ((word >> at % 2 * 16 & 0xffffU) + 0.5) / 65536;
+      const double added = options.scheme == stochastic ? drawn
+                           : options.scheme == nearest  ? 0.5
+                                                        : 0;
+      const auto edge = static_cast<double>(1 + detail::philox(turn, 0, i).word[0] % steps);
+      x.push_back(low + range * std::clamp((edge - added) / steps + 1e-7 * noise[i], 0.0, 1.0));
+    }
+    const StoredItems items = row_of(x, turn % 5 == 0 ? float64 : float32);
+    ASSERT_EQ(backend.encode(items, options, kState).words,
+              general.encode(items, options, kState).words)
+        << "range " << turn;
+  }
+}
+
+TEST_P(Quantizers, CloseCallsGoAsOnTheGeneralPath) { expect_close_calls_right(GetParam(), 240); }
+
+TEST_P(Quantizers, DISABLED_ManyCloseCallsGoAsOnTheGeneralPath) {
+  expect_close_calls_right(GetParam(), 20'000);
+}
+
 TEST_P(Quantizers, RangesThatOverflowOrUnderflowWork) {
   const Values unit = normal_items(70, 1, 0.2);
   const std::pair<ScalarType, double> scales[] = {{float32, FLT_MAX},
@@ -415,7 +448,8 @@ TEST_P(Quantizers, TheBitsAreThoseOfTheGeneralPath) {
       options.per_row = turn / 2 % 2 == 0;
       if (options.scheme != adaptivfloat) options.clipping = static_cast<Clipping>(turn % 3);
       const Index rows = cols == 1920 ? 2 : 5;
-      expect_same_as_general({rows, cols, kTypes[turn / 3 % 4], normal_items(rows * cols, turn)},
+      expect_same_as_general({rows, cols, kTypes[turn / 3 % 4],
+                              normal_items(rows * cols, turn, 1, turn % 7 == 0 ? 300 : 0)},
                              options, kArrangements[turn % 5]);
     }
   }

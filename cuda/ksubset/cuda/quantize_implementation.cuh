@@ -37,14 +37,12 @@ struct CodeTeam {
 
 template <class Job>
 __global__ void __launch_bounds__(kCodeBlockThreads, 3)
-    code_kernel(const __grid_constant__ Job job) {
+    code_kernel(const __grid_constant__ Job job, Index first_block) {
   constexpr int kTeams = kCodeBlockThreads / Job::kTeam;
   __shared__ typename Job::Shared shared[kTeams];
   const unsigned team = threadIdx.x / Job::kTeam;
-  for (Index task = Index{blockIdx.x} * kTeams + team; task < job.tasks();
-       task += Index{gridDim.x} * kTeams) {
-    job.run(CodeTeam<Job::kTeam>{}, task, shared[team]);
-  }
+  const Index task = (first_block + blockIdx.x) * kTeams + team;
+  if (task < job.tasks()) job.run(CodeTeam<Job::kTeam>{}, task, shared[team]);
 }
 
 struct CodeLauncher {
@@ -54,11 +52,13 @@ struct CodeLauncher {
   template <class Job>
   void launch(Job job) const {
     const Index blocks = ceil_div(job.tasks(), kCodeBlockThreads / Job::kTeam);
-    if (blocks == 0) return;
-    void* arguments[] = {&job};
-    const dim3 grid(static_cast<unsigned>(lesser<Index>(blocks, Index{1} << 30)));
-    check_cuda(function, cudaLaunchKernel(code_kernel<Job>, grid, dim3(kCodeBlockThreads),
-                                          arguments, 0, stream));
+    constexpr Index kMostBlocks = Index{1} << 30;
+    for (Index first = 0; first < blocks; first += kMostBlocks) {
+      void* arguments[] = {&job, &first};
+      const dim3 grid(static_cast<unsigned>(lesser(blocks - first, kMostBlocks)));
+      check_cuda(function, cudaLaunchKernel(code_kernel<Job>, grid, dim3(kCodeBlockThreads),
+                                            arguments, 0, stream));
+    }
   }
 
   void clear(Index* status) const {

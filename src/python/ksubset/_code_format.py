@@ -32,6 +32,16 @@ class CodeFormat(NamedTuple):
     def of(
         cls, function: str, scheme: Any, bits: Any, exponent_bits: Any, clipping: Any, per_item: Any
     ) -> "CodeFormat":
+        try:
+            return _remembered(function, scheme, bits, exponent_bits, clipping, per_item)
+        except TypeError:
+            pass  # An option may have no hash, and its own error is the clearer.
+        return cls._checked(function, scheme, bits, exponent_bits, clipping, per_item)
+
+    @classmethod
+    def _checked(
+        cls, function: str, scheme: Any, bits: Any, exponent_bits: Any, clipping: Any, per_item: Any
+    ) -> "CodeFormat":
         if not isinstance(scheme, str) or scheme not in (*SCHEMES, "uniform"):
             hint = f"; for that clipping, pass clipping={scheme!r}"
             raise ValueError(
@@ -46,7 +56,9 @@ class CodeFormat(NamedTuple):
             raise TypeError(f"{function}: per_item must be a bool, not {type(per_item).__name__}")
         bits = _width(function, "bits", bits, _MOST_BITS)
         if exponent_bits is not None:
-            exponent_bits = _width(function, "exponent_bits", exponent_bits, (bits or _MOST_BITS) - 1)
+            exponent_bits = _width(
+                function, "exponent_bits", exponent_bits, (bits or _MOST_BITS) - 1
+            )
         scheme = "nearest" if scheme == "uniform" else scheme
         given = cls(scheme, bits, exponent_bits, clipping, bool(per_item))
         filled = _options(function, given).exponent_bits
@@ -64,6 +76,9 @@ class CodeFormat(NamedTuple):
     def size(self, shape: Sequence[int]) -> tuple[int, int]:
         """The counts of parameters and of words. `bits` must not be 0."""
         return _native.quantize.size(*self.matrix(shape), self.native())
+
+
+_remembered = functools.lru_cache(typed=True)(CodeFormat._checked)
 
 
 @functools.cache
@@ -95,7 +110,9 @@ def checked_seed(function: str, value: Any) -> int | None:
     return seed
 
 
-def not_finite(function: str, name: str, shape: Sequence[int], flat: int, value: object) -> ValueError:
+def not_finite(
+    function: str, name: str, shape: Sequence[int], flat: int, value: object
+) -> ValueError:
     """The error for the element at `flat` in C order."""
     index = ", ".join(str(i) for i in np.unravel_index(flat, tuple(shape)))
     element = f"{name}[{index}]" if index else name

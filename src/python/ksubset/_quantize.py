@@ -129,7 +129,9 @@ class Quantized:
             return self._data.reshape(self.shape).copy()
         out = np.empty(self.shape, self.dtype)
         matrix = out.reshape(self._form.matrix(self.shape))
-        _native.quantize.dequantize(place, self._data, self._parameters, matrix, self._form.native())
+        _native.quantize.dequantize(
+            place, self._data, self._parameters, matrix, self._form.native()
+        )
         return out
 
     def tobytes(self) -> bytes:
@@ -161,7 +163,9 @@ class Quantized:
         length = _framing(len(shape)) + parameter_count * real.itemsize + count * stored.itemsize
         if len(view) != length:
             fault = "is truncated" if len(view) < length else "is too long"
-            raise _bad_bytes(f"{fault}: it has {len(view)} bytes, but its header calls for {length}")
+            raise _bad_bytes(
+                f"{fault}: it has {len(view)} bytes, but its header calls for {length}"
+            )
         end = length - _CHECKSUM.size
         if _CHECKSUM.unpack(view[end:]) != (zlib.crc32(view[:end]),):
             raise _bad_bytes("is damaged: its checksum is wrong")

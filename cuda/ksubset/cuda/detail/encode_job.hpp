@@ -27,14 +27,14 @@ struct StretchCut {
   [[nodiscard]] KSUBSET_HD Index items() const { return Index{tile_items} * tiles; }
 };
 
-template <class Real>
+template <class Real, bool Adaptive>
 class UnitEncoder {
  public:
   KSUBSET_HD UnitEncoder(const QuantizeCall& call, Index group, const Random& random, bool general)
       : call_(call), random_(random), group_(group), general_(general) {
     constexpr bool kDoubles = sizeof(Real) == sizeof(double);
     const GroupParameters parameters = call.read_parameters(group);
-    if (call.format.adaptive()) {
+    if (Adaptive) {
       shifts_ = AdaptiveShifts(AdaptiveCode(call.format, parameters.value[0]), kDoubles);
       return;
     }
@@ -48,7 +48,7 @@ class UnitEncoder {
                          std::uint32_t (&codes)[kUnitItems]) const {
     std::uint32_t draws[kUnitItems] = {};
     unsigned unsure = 0;
-    if (call_.format.adaptive()) {
+    if (Adaptive) {
       unsure = shift(x, codes);
     } else if (call_.format.scheme == QuantizeScheme::stochastic) {
       const RandomState state = random_.read();
@@ -112,7 +112,7 @@ class UnitEncoder {
   /// This starts again from memory, so that the hot loop keeps no doubles.
   [[nodiscard]] KSUBSET_HD std::uint32_t by_definition(double x, std::uint32_t draw) const {
     const GroupParameters parameters = call_.read_parameters(group_);
-    if (call_.format.adaptive()) return AdaptiveCode(call_.format, parameters.value[0]).encode(x);
+    if (Adaptive) return AdaptiveCode(call_.format, parameters.value[0]).encode(x);
     return UniformCode(call_.format, parameters.value[0], parameters.value[1]).encode(x, draw);
   }
 
@@ -179,6 +179,12 @@ struct EncodeJob {
   template <class Team>
   KSUBSET_HD void run(const Team& team, Index task, Shared& stream) const {
     task = tasks() - 1 - task;  // to start on what the first pass has left in the cache
+    call.format.adaptive() ? run_as<true>(team, task, stream) : run_as<false>(team, task, stream);
+  }
+
+ private:
+  template <bool Adaptive, class Team>
+  KSUBSET_HD void run_as(const Team& team, Index task, Shared& stream) const {
     const Index group = task / cut.stretches;
     const Index stretch = task - group * cut.stretches;
     const Index begin = stretch * cut.items();
@@ -196,7 +202,7 @@ struct EncodeJob {
       if (lane * kUnitItems < cut.tile_items && at < length) ahead[lane] = items.read(begin + at);
     };
     team.each([&](int lane) { read_ahead(lane, 0); });
-    const UnitEncoder<Real> encoder(call, group, random, general);
+    const UnitEncoder<Real, Adaptive> encoder(call, group, random, general);
     for (int tile = 0; tile < length; tile += cut.tile_items) {
       team.each([&](int lane) {
         if (lane * kUnitItems >= cut.tile_items) return;
@@ -221,7 +227,6 @@ struct EncodeJob {
     }
   }
 
- private:
   KSUBSET_HD static void clear_from(int count, std::uint32_t (&codes)[kUnitItems]) {
     KSUBSET_UNROLL
     for (int i = 0; i < kUnitItems; ++i) {
@@ -234,7 +239,7 @@ struct EncodeJob {
                                const Real (&x)[kUnitItems]) const {
     Real zero = 0;
     KSUBSET_UNROLL
-    for (const Real item : x) zero += item * 0;
+    for (const Real item : x) zero = std::fma(item, Real{0}, zero);
     if (zero == 0) return true;
     int bad = 0;
     KSUBSET_UNROLL

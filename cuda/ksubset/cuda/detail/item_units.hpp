@@ -94,7 +94,8 @@ struct StoredUnit {
     } else if (type == ScalarType::float32) {
       KSUBSET_UNROLL
       for (int i = 0; i < kUnitItems - 1; ++i) word(i) = word(i + 1);
-      word(kUnitItems - 1) = bit_cast<std::uint32_t>(*static_cast<const float*>(from));
+      const float item = *static_cast<const float*>(from);  // or the cast would read it by bytes
+      word(kUnitItems - 1) = bit_cast<std::uint32_t>(item);
     } else {
       word(kUnitItems / 2) = *static_cast<const std::uint16_t*>(from);
       KSUBSET_UNROLL

@@ -68,7 +68,8 @@ void store_floats(const float* from, Index count, T* to) {
   }
 }
 
-inline void decode_chunk(const GroupCode& code, const std::uint32_t* words, ItemRun<void> out) {
+inline void decode_chunk(const GroupCode& code, const std::uint32_t* words,
+                         const ItemRun<void>& out) {
   alignas(64) std::uint32_t codes[kCodeRoom];
   unpack_chunk(words, code.format.bits, out.count, codes);
   const bool uniform = !code.format.adaptive();

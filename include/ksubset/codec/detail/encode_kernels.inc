@@ -85,7 +85,7 @@ inline void stage_distances(const UniformCode& code, const double* x, Index coun
   }
 }
 
-inline void encode_uniform(const GroupEncoder& code, ItemRun<const void> items, Index padded,
+inline void encode_uniform(const GroupEncoder& code, const ItemRun<const void>& items, Index padded,
                            std::uint64_t draw_block, std::uint8_t* codes) {
   alignas(64) float staged[kCodeChunk];
   const float* x = staged;
@@ -155,8 +155,8 @@ inline void stage_leading_words(const double* x, Index count, Index padded, floa
   }
 }
 
-inline void encode_adaptive(const GroupEncoder& code, ItemRun<const void> items, Index padded,
-                            std::uint8_t* codes) {
+inline void encode_adaptive(const GroupEncoder& code, const ItemRun<const void>& items,
+                            Index padded, std::uint8_t* codes) {
   alignas(64) float staged[kCodeChunk];
   const auto* words = reinterpret_cast<const std::byte*>(staged);
   if (items.type == ScalarType::float64) {
@@ -180,7 +180,7 @@ inline void encode_adaptive(const GroupEncoder& code, ItemRun<const void> items,
   }
 }
 
-inline void encode_chunk(const GroupEncoder& code, ItemRun<const void> items,
+inline void encode_chunk(const GroupEncoder& code, const ItemRun<const void>& items,
                          std::uint64_t draw_block, std::uint32_t* words) {
   if (!code.format.adaptive() && !code.estimate.usable) {
     return plain_codec::encode(code, items, draw_block, words);

@@ -26,10 +26,10 @@ struct GroupStatistics {
   }
 };
 
-/// Moments are taken about the group's first item, so that a large mean does not cancel the
-/// variance: what is lost is at most the count of items times 2^-53 of it.
-KSUBSET_HD inline double moment_centre(const CodeFormat& format, double first_item) {
-  return format.clipping == Clipping::laplace ? first_item : 0;
+/// The point about which a group's moments are taken, from its first and last items. A mean far
+/// outside the range would cancel the variance. Where these two rule that out, 0 is quicker.
+KSUBSET_HD inline double moment_centre(double first, double last) {
+  return 64 * fabs(first - last) >= fabs(first) ? 0 : first;
 }
 
 /// low and high, or the bias alone.

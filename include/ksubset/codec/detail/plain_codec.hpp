@@ -11,7 +11,7 @@
 namespace ksubset::detail {
 
 /// Item i adds to partial sum i modulo this, at every vector width.
-inline constexpr int kMomentLanes = 8;
+inline constexpr int kMomentLanes = 16;
 
 /// The codes of one group, in whichever scheme.
 struct GroupCode {
@@ -75,12 +75,17 @@ struct MomentLanes {
   }
 
   [[nodiscard]] GroupStatistics total() const {
-    GroupStatistics all;
-    for (int lane = 0; lane < kMomentLanes; ++lane) {
-      all.sum += sums[lane];
-      all.squares += squares[lane];
+    return {.sum = sum_of<kMomentLanes>(sums), .squares = sum_of<kMomentLanes>(squares)};
+  }
+
+ private:
+  template <int Count>
+  static double sum_of(const double* lanes) {
+    if constexpr (Count == 1) {
+      return *lanes;
+    } else {
+      return sum_of<Count / 2>(lanes) + sum_of<Count / 2>(lanes + Count / 2);
     }
-    return all;
   }
 };
 
@@ -88,17 +93,17 @@ struct CodecKernels {
   /// Whether `encode` has a fused multiply-add.
   bool fused;
   /// `least` and `most` of one or more items, which may be more than a chunk.
-  GroupStatistics (*extremes)(ItemRun<const void> items);
+  GroupStatistics (*extremes)(const ItemRun<const void>& items);
   /// `sum` and `squares`.
-  GroupStatistics (*moments)(ItemRun<const void> items, double centre);
-  void (*encode)(const GroupEncoder& code, ItemRun<const void> items, std::uint64_t draw_block,
-                 std::uint32_t* words);
-  void (*decode)(const GroupCode& code, const std::uint32_t* words, ItemRun<void> out);
+  GroupStatistics (*moments)(const ItemRun<const void>& items, double centre);
+  void (*encode)(const GroupEncoder& code, const ItemRun<const void>& items,
+                 std::uint64_t draw_block, std::uint32_t* words);
+  void (*decode)(const GroupCode& code, const std::uint32_t* words, const ItemRun<void>& out);
 };
 
 namespace plain_codec {
 
-inline GroupStatistics extremes(ItemRun<const void> items) {
+inline GroupStatistics extremes(const ItemRun<const void>& items) {
   const AnyInput view = items.view();
   GroupStatistics seen;
   for (Index i = 0; i < items.count; ++i) {
@@ -108,15 +113,15 @@ inline GroupStatistics extremes(ItemRun<const void> items) {
   return seen;
 }
 
-inline GroupStatistics moments(ItemRun<const void> items, double centre) {
+inline GroupStatistics moments(const ItemRun<const void>& items, double centre) {
   const AnyInput view = items.view();
   MomentLanes lanes;
   for (Index i = 0; i < items.count; ++i) lanes.add(i, view.load(i) - centre);
   return lanes.total();
 }
 
-inline void encode(const GroupEncoder& code, ItemRun<const void> items, std::uint64_t draw_block,
-                   std::uint32_t* words) {
+inline void encode(const GroupEncoder& code, const ItemRun<const void>& items,
+                   std::uint64_t draw_block, std::uint32_t* words) {
   const AnyInput view = items.view();
   RandomBlock draws{};
   pack_each(items.count, code.format.bits, words, [&](Index i) {
@@ -128,7 +133,7 @@ inline void encode(const GroupEncoder& code, ItemRun<const void> items, std::uin
   });
 }
 
-inline void decode(const GroupCode& code, const std::uint32_t* words, ItemRun<void> out) {
+inline void decode(const GroupCode& code, const std::uint32_t* words, const ItemRun<void>& out) {
   const AnyOutput view = out.view();
   unpack_each(words, code.format.bits, out.count, [&](Index i, std::uint32_t value) {
     view.store(i,

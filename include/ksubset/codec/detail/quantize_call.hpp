@@ -105,8 +105,9 @@ struct QuantizeCall : CodecCall {
   }
 
   [[nodiscard]] KSUBSET_HD double centre(Index group) const {
-    if (format.clipping == Clipping::none || groups.items == 0) return 0;
-    return moment_centre(format, x.load(groups.offset(group, 0)));
+    if (format.clipping != Clipping::laplace || groups.items == 0) return 0;
+    return moment_centre(x.load(groups.offset(group, 0)),
+                         x.load(groups.offset(group, groups.items - 1)));
   }
 
   /// A group's parameters as they will be stored, and so as the decoder will see them.

@@ -153,13 +153,13 @@ class CpuQuantizer {
   }
 
   [[nodiscard]] GroupStatistics measure(Index group, Index piece) const {
-    const bool clips = call_.format.clipping != Clipping::none;
-    const double centre = call_.centre(group);
     GroupStatistics seen;
-    for_each_run(group, piece, clips ? kCodeChunk : kCodePiece, [&](Index, const auto& items) {
-      seen.merge(kernels_.extremes(items));
-      if (clips) seen.merge(kernels_.moments(items, centre));
-    });
+    for_each_run(group, piece, kCodePiece,
+                 [&](Index, const auto& items) { seen.merge(kernels_.extremes(items)); });
+    if (call_.format.clipping == Clipping::none) return seen;
+    const double centre = call_.centre(group);
+    for_each_run(group, piece, kCodeChunk,
+                 [&](Index, const auto& items) { seen.merge(kernels_.moments(items, centre)); });
     return seen;
   }
 

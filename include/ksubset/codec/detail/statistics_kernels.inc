@@ -70,7 +70,7 @@ KSUBSET_INLINE void merge_streams(const std::byte* data, Index count,
 }
 
 template <class Int>
-GroupStatistics extremes_as(ItemRun<const void> items) {
+GroupStatistics extremes_as(const ItemRun<const void>& items) {
   constexpr Index kBytes = KSUBSET_SIMD_BYTES;
   const auto* const data = static_cast<const std::byte*>(items.data);
   const Index size = items.count * Index{sizeof(Int)};
@@ -102,7 +102,7 @@ GroupStatistics extremes_as(ItemRun<const void> items) {
   return {greater(ends[0], -kInf), lesser(ends[1], kInf)};
 }
 
-inline GroupStatistics item_extremes(ItemRun<const void> items) {
+inline GroupStatistics item_extremes(const ItemRun<const void>& items) {
   if (items.type == ScalarType::float32) return extremes_as<std::int32_t>(items);
   if (items.type == ScalarType::float64) return extremes_as<std::int64_t>(items);
   return extremes_as<std::int16_t>(items);
@@ -145,7 +145,7 @@ void stage_floats(const T* x, Index count, Index padded, float origin, float* to
 }
 
 /// The items must not be doubles.
-inline void stage_floats(ItemRun<const void> items, Index padded, float origin, float* to) {
+inline void stage_floats(const ItemRun<const void>& items, Index padded, float origin, float* to) {
   if (items.type == ScalarType::float32) {
     stage_floats(static_cast<const float*>(items.data), items.count, padded, origin, to);
   } else if (items.type == ScalarType::float16) {
@@ -155,7 +155,8 @@ inline void stage_floats(ItemRun<const void> items, Index padded, float origin, 
   }
 }
 
-template <class Real>
+/// `Exact` is for floats about 0, whose squares are exact, so that fusing changes nothing.
+template <bool Exact, class Real>
 GroupStatistics moments_of(const Real* x, Index count, double centre) {
   constexpr Index kParts = kMomentLanes / kLanes<double>;
   Vec<double> sums[kParts] = {};
@@ -164,9 +165,10 @@ GroupStatistics moments_of(const Real* x, Index count, double centre) {
   for (; i + kMomentLanes <= count; i += kMomentLanes) {
     KSUBSET_UNROLL
     for (Index p = 0; p < kParts; ++p) {
-      const Vec<double> d = load_doubles(x + i + p * kLanes<double>) - centre;
+      Vec<double> d = load_doubles(x + i + p * kLanes<double>);
+      if (!Exact) d -= centre;
       sums[p] += d;
-      squares[p] += unfused_products(d, d);
+      squares[p] = Exact ? fma(d, d, squares[p]) : squares[p] + unfused_products(d, d);
     }
   }
   MomentLanes lanes;
@@ -179,14 +181,17 @@ GroupStatistics moments_of(const Real* x, Index count, double centre) {
   return lanes.total();
 }
 
-inline GroupStatistics item_moments(ItemRun<const void> items, double centre) {
+inline GroupStatistics item_moments(const ItemRun<const void>& items, double centre) {
   if (items.type == ScalarType::float64) {
-    return moments_of(static_cast<const double*>(items.data), items.count, centre);
-  }
-  if (items.type == ScalarType::float32) {
-    return moments_of(static_cast<const float*>(items.data), items.count, centre);
+    return moments_of<false>(static_cast<const double*>(items.data), items.count, centre);
   }
   alignas(64) float staged[kCodeChunk];
-  stage_floats(items, items.count, 0, staged);
-  return moments_of(staged, items.count, centre);
+  const float* x = staged;
+  if (items.type == ScalarType::float32) {
+    x = static_cast<const float*>(items.data);
+  } else {
+    stage_floats(items, items.count, 0, staged);
+  }
+  return centre == 0 ? moments_of<true>(x, items.count, 0)
+                     : moments_of<false>(x, items.count, centre);
 }

@@ -125,7 +125,7 @@ struct UniformEstimate {
     const double wanted = bottom + span / 2 - middle;
     double error = fabs(scale * range - span) / 2;               // of the scale
     error += kRounding * (fabs(wanted) + kOne);                  // of the offset
-    error += kRounding * kOne * (code.top + 2 - centre);         // of the sum
+    error += kRounding / 2 * kOne * (code.top + 1 - centre);     // of a sum below that power of 2
     if (moved) error += kRounding * span;                        // of x - origin
     if (!fused) error += kRounding * (fabs(middle) + span / 2);  // of the product
     margin = static_cast<std::uint32_t>(error) + 3;  // The conversion to int is off by 1 more.

@@ -169,7 +169,9 @@ class ActivationDecoder(nn.Module):
         return decoded[: len(args)], dict(zip(kwargs, decoded[len(args) :], strict=True))
 
     def _decode(self, encoded: Any) -> Any:
-        decoded = _map(lambda _, x: x.dequantize() if isinstance(x, QuantizedTensor) else x, encoded)
+        decoded = _map(
+            lambda _, x: x.dequantize() if isinstance(x, QuantizedTensor) else x, encoded
+        )
         _count(self.counters, encoded)
         return decoded
 
