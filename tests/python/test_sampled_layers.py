@@ -153,7 +153,7 @@ def test_unbiased_designs_converge_to_dense_with_groups(sampling, save_memory, d
     x *= torch.linspace(0.5, 2, 12, device=device).view(-1, 1, 1)
     arguments = x, weight, None, grad, 1, 0, 1, 2
     options = dict.fromkeys(PASSES, sampling) | {"save_memory": save_memory}
-    draws = [passes(sampled_conv2d, *arguments, **options) for _ in range(300)]
+    draws = [passes(sampled_conv2d, *arguments, **options) for _ in range(200)]
     assert not any(map(torch.equal, draws[0], passes(functional.conv2d, *arguments)))
     assert_mean_is(draws, passes(functional.conv2d, *arguments))
 

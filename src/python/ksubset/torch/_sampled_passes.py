@@ -92,13 +92,21 @@ def _sample(
     first: Tensor,
     second: Tensor,
     state: Tensor | None,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Choice | None]:
-    """The operands of a pass's dense call, and its choice unless it keeps everything."""
+    """The operands of a pass's dense call, which must come next, and its choice unless it keeps
+    everything. `bias` is that call's, and may make autograd keep the operands."""
     if sampling is None or not _drops_any(sampling, _items(dense, stage, first)):
         return first, second, None
     if not _size_varies(sampling):
         options = _options(dense, stage, sampling, first)
-        first, second, index, scale = sample_operands(first, second, state, *options)
+        tensors = first, second, state, bias
+        recorded = torch.is_grad_enabled() and any(
+            t is not None and t.requires_grad for t in tensors
+        )
+        brief = first.is_cpu and not recorded and are_plain(tensors)
+        call = sample_operands.briefly if brief else sample_operands
+        first, second, index, scale = call(first, second, state, *options)
         return first, second, (index, scale)
     choice = _choose(dense, stage, sampling, first, second, state)
     scale_first = takes_scales(first, second)
@@ -197,7 +205,7 @@ def sampled_product(
     forward, grad_input, grad_weight = samplings
     if x.numel() == 0 or weight.numel() == 0:
         return dense.forward(x, weight, bias), None
-    few_x, few_weight, choice = _sample(dense, FORWARD, forward, x, weight, state)
+    few_x, few_weight, choice = _sample(dense, FORWARD, forward, x, weight, state, bias)
 
     samples_input = _drops_any(grad_input, weight.shape[0] // dense.groups)
     samples_weight = _drops_any(grad_weight, x.shape[0])

@@ -1,5 +1,7 @@
 """Choosing slices of a product's operands, and moving them, as operators."""
 
+import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,14 +35,46 @@ def _readable(x: Tensor) -> object:
     return to_dlpack(x if 1 in x.stride() else x.contiguous())
 
 
-def _empty_slices(x: Tensor, axis: int, size: int) -> Tensor:
-    """A tensor in the layout of `x`, with no gaps, and `size` slices."""
+class _Scratch(threading.local):
+    """A thread's memory for the two operands of a dense call on the CPU. Taken from malloc beside
+    torch's own temporaries, it often goes back to the system and is faulted in at every call."""
+
+    MOST_BYTES = 32 << 20
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, Tensor] = {}
+
+    def take(self, operand: int, like: Tensor, shape: list[int], strides: list[int]) -> Tensor:
+        count, block = math.prod(shape), self.blocks.get(operand)
+        if block is None or block.numel() < count or block.dtype != like.dtype:
+            block = like.new_empty(count)
+            if block.nbytes <= self.MOST_BYTES:
+                self.blocks[operand] = block
+        return block.as_strided(shape, strides)
+
+
+_scratch = _Scratch()
+
+
+def _slices_layout(x: Tensor, axis: int, size: int) -> tuple[list[int], list[int]]:
+    """The shape and strides of a tensor in the layout of `x`, with no gaps, and `size` slices."""
     shape = list(x.shape)
     shape[axis] = size
-    if x.ndim == 2 and 0 < x.stride(0) < x.stride(1):
-        return x.new_empty_strided(shape, (1, shape[0]))
-    layout = memory_format_of(x) if x.ndim == 4 else None
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+    if x.ndim == 2:
+        return shape, [1, shape[0]] if 0 < x.stride(0) < x.stride(1) else [shape[1], 1]
+    _, c, h, w = shape
+    if memory_format_of(x) is torch.channels_last:
+        return shape, [c * h * w, 1, w * c, c]
+    return shape, [c * h * w, h * w, w, 1]
+
+
+def _operand_layouts(
+    operands: Sequence[Tensor], stage: int, index: Tensor
+) -> list[tuple[list[int], list[int]]]:
+    return [
+        _slices_layout(x, axis, index.numel() if axis == group_axis else index.shape[1])
+        for x, (axis, group_axis) in zip(operands, AXES[stage], strict=True)
+    ]
 
 
 def takes_scales(first: Tensor, second: Tensor) -> bool:
@@ -149,11 +183,17 @@ class _SampleOperands(_ChooseSlices):
         self, first: Tensor, second: Any, state: Any, slots: int, stage: int, groups: int, *_: Any
     ) -> tuple[Tensor, ...]:
         index, scale = super().allocate(first, second, state, slots, stage, groups)
-        few = (
-            _empty_slices(x, axis, index.numel() if axis == group_axis else slots)
-            for x, (axis, group_axis) in zip((first, second), AXES[stage], strict=True)
-        )
-        return *few, index, scale
+        layouts = _operand_layouts((first, second), stage, index)
+        return *(first.new_empty_strided(*layout) for layout in layouts), index, scale
+
+    def briefly(self, *args: Any) -> tuple[Tensor, ...]:
+        """The call, for plain CPU tensors with no gradient. The next such call of this thread
+        overwrites the operands."""
+        index, scale = super().allocate(*args)
+        one, other = _operand_layouts(args[:2], args[4], index)
+        outputs = _scratch.take(0, args[0], *one), _scratch.take(1, args[0], *other), index, scale
+        self.compute(outputs, *args)
+        return outputs
 
     def remember(self, ctx: Any, outputs: Any, *args: Any) -> None:
         first, second, _, _, stage, *_ = args
@@ -178,7 +218,7 @@ class _GatherSlices(_SliceOperator):
     )
 
     def allocate(self, x: Tensor, index: Any, scale: Any, size: int, axis: int, *_: Any) -> Tensor:
-        return _empty_slices(x, axis, size)
+        return x.new_empty_strided(*_slices_layout(x, axis, size))
 
     def compute(
         self, out: Tensor, x: Tensor, index: Tensor, scale: Tensor, size: int, *options: Any
