@@ -232,4 +232,4 @@ def sampled_product(
     plan = _Backward(dense, grad_input, grad_weight)
     few = (None, None) if choice is None else (few_x, few_weight)
     inputs = x, weight, bias, *few, batch, index, scale, state
-    return _EstimatedGradients.apply(*inputs, plan), choice
+    return _EstimatedGradients.apply(*inputs, plan), choice  # type: ignore[no-untyped-call]

@@ -1,6 +1,8 @@
 """Choosing slices of a product's operands, and moving them, as operators."""
 
+import contextlib
 import math
+import mmap
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,17 +41,22 @@ class _Scratch(threading.local):
     """A thread's memory for the two operands of a dense call on the CPU. Taken from malloc beside
     torch's own temporaries, it often goes back to the system and is faulted in at every call."""
 
-    MOST_BYTES = 32 << 20
+    BYTES = 32 << 20  # of addresses; only the pages that are written take memory
 
     def __init__(self) -> None:
         self.blocks: dict[int, Tensor] = {}
 
     def take(self, operand: int, like: Tensor, shape: list[int], strides: list[int]) -> Tensor:
-        count, block = math.prod(shape), self.blocks.get(operand)
-        if block is None or block.numel() < count or block.dtype != like.dtype:
-            block = like.new_empty(count)
-            if block.nbytes <= self.MOST_BYTES:
-                self.blocks[operand] = block
+        if math.prod(shape) * like.itemsize > self.BYTES:
+            return like.new_empty_strided(shape, strides)
+        block = self.blocks.get(operand)
+        if block is None:
+            pages = mmap.mmap(-1, self.BYTES, flags=mmap.MAP_PRIVATE)
+            with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            block = self.blocks[operand] = torch.frombuffer(pages, dtype=like.dtype)
+        elif block.dtype != like.dtype:
+            block = self.blocks[operand] = block.view(like.dtype)
         return block.as_strided(shape, strides)
 
 
