@@ -33,7 +33,7 @@ inline void uniform_doubles(const UniformCode code, const std::uint32_t* codes, 
         (unfused_products(low, code.steps - c) + unfused_products(high, c)) * code.per_step;
     const Vec<double> end = c == 0 ? low : high;
     write_within(to + i, 8 * (count - i),
-                 (c == 0) | (c == code.steps) ? end : min(max(value, low), high));
+                 ((c == 0) | (c == code.steps)) ? end : min(max(value, low), high));
   }
 }
 

@@ -1,5 +1,6 @@
 """One tensor as packed codes, with a straight-through gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -50,7 +51,7 @@ class QuantizedTensor:
         if self.anchor is None:
             anchor = None
         else:
-            anchor = data if self.anchor is self.data else _Anchor.apply(self.anchor, data.device)
+            anchor = data if self.anchor is self.data else _anchor(self.anchor, data.device)
         return QuantizedTensor(data, self._form, self.shape, self.dtype, anchor)
 
     def check_finite(self) -> None:
@@ -64,8 +65,7 @@ class QuantizedTensor:
             return self.data
         if self.anchor is None:
             return _values(self)
-        values: Tensor = _StraightThrough.apply(self.anchor, self)
-        return values
+        return _straight_through(self.anchor, self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"description": description(self), "data": self.data.detach()}
@@ -86,7 +86,7 @@ def quantized(x: Tensor, form: CodeFormat, seed: int, stream: int) -> QuantizedT
     if form.bits == 0:
         return QuantizedTensor(x, form, x.shape, x.dtype, x if wants_gradient else None)
     data = torch.empty(data_bytes(form, x.shape, x.dtype), dtype=torch.uint8, device=x.device)
-    anchor = _Anchor.apply(x, x.device) if wants_gradient else None
+    anchor = _anchor(x, x.device) if wants_gradient else None
     packed = QuantizedTensor(data, form, x.shape, x.dtype, anchor)
     matrix = x.detach().resolve_neg().reshape(form.matrix(x.shape))
     status = data[:_STATUS_BYTES].view(torch.int64)
@@ -190,3 +190,7 @@ class _StraightThrough(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return grad, None
+
+
+_anchor: Callable[[Tensor, torch.device], Tensor] = _Anchor.apply
+_straight_through: Callable[[Tensor, QuantizedTensor], Tensor] = _StraightThrough.apply
