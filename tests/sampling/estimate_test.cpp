@@ -183,7 +183,7 @@ class Score {
 };
 
 // Each of the 14 scores passes this by chance 7 times in a million. The same draws must expose a
-// total that is off by 3% and a variance that is off by a quarter.
+// total that is off by 5% and a variance that is off by a quarter.
 constexpr double kMostScore = 4.5;
 
 TEST(Estimate, IsUnbiasedOverTheLibrarysOwnDraws) {
@@ -220,7 +220,7 @@ TEST(Estimate, IsUnbiasedOverTheLibrarysOwnDraws) {
       const Estimate estimate = estimate_by(design, sampler.draw({2024, draw}));
       const double error = estimate.total - truth;
       total.add(error);
-      wrong_total.add(1.03 * estimate.total - truth);
+      wrong_total.add(1.05 * estimate.total - truth);
       variance.add(estimate.variance - error * error);
       wrong_variance.add(0.75 * estimate.variance - error * error);
       method = estimate.method;

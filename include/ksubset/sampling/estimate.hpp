@@ -95,7 +95,7 @@ class ObservedSample {
 
   [[noreturn]] void refuse(Index i, const char* rule) const {
     const std::string row = probability_.rows > 1 ? std::to_string(row_) + ", " : "";
-    fail(function_, "probability[", row, i, "] is ", chance(i), ", but ", rule);
+    fail(function_, "probability[", row.c_str(), i, "] is ", chance(i), ", but ", rule);
   }
 
   [[nodiscard]] double variance(VarianceMethod method, const InputRows& joint) const {
