@@ -45,7 +45,7 @@ inline void sum_channels(const char* function, const InputTensor& x, const AnyOu
         for (Index c = 0; c < channels; c += kernels.lanes) {
           const LaneSet lanes{x.offset(n, task * span + c, 0, 0), x.strides.c,
                               lesser(kernels.lanes, channels - c)};
-          kernels.read(x.data, {lanes, items, count}, {}, places, buffer);
+          kernels.read(x.data, {lanes, items, count}, {}, places, nullptr, buffer);
           kernels.add_up(buffer, count, totals + c);
         }
       }

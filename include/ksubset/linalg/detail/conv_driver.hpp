@@ -61,7 +61,7 @@ void in_memory_order(const Index* items, Index count, Index vectors, LanesOf lan
 
 class ConvDriver {
  public:
-  /// The most that a block has.
+  /// The size of a block, whose right operand and result fit the second cache together.
   static constexpr Index kDepth = 288;
   static constexpr Index kRows = 576;
   static constexpr Index kVectors = 12;
@@ -148,7 +148,11 @@ class ConvDriver {
   void cut_blocks(Index threads) {
     const bool single = plan_.lanewise || plan_.vectors == 1;
     Index down = ceil_div(plan_.most_rows(), kRows / plan_.woven);
-    Index across = ceil_div(plan_.vectors, kVectors);
+    // With one tap, no item of the left operand is used twice in a strip, and a long sum waits for
+    // it to come from memory. Wider blocks fetch it less often.
+    const bool streams =
+        call_.shape.taps() == 1 && !plan_.by_image && plan_.all_steps() > 2 * kDepth;
+    Index across = ceil_div(plan_.vectors, streams ? 3 * kVectors : kVectors);
     for (;;) {
       rows_ = round_up(ceil_div(plan_.most_rows(), down), single ? kSpareRows : kernels_.tile_rows);
       vectors_ = round_up(ceil_div(plan_.vectors, across), single ? 1 : 2);
@@ -206,43 +210,46 @@ class ConvDriver {
         plan_.sources + begin, middle - begin, plan_.planes,
         [&](Index number) { return plan_.plane(unit, image, number); },
         [&](Index number, Index first, const VectorRun& run, const VectorRun& next) {
-          kernels_.read(call_.left.data, run, next, plan_.places + begin + first, plane(number));
+          kernels_.read(call_.left.data, run, next, plan_.places + begin + first, nullptr,
+                        plane(number));
         });
     for (Index number = 0; number < plan_.planes && middle < end; ++number) {
       kernels_.clear(plane(number), plan_.places + middle, end - middle);
     }
   }
 
-  /// Writes the offsets and scales of `count` steps from `first`, and says if any scale is not 1.
-  bool pick_steps(Index unit, const OffsetTable& steps, Index first, Index count,
-                  const WorkerMemory& memory) const {
+  /// Some steps in the right operand, with their factors if slices were picked.
+  struct Steps {
+    const Index* offsets;
+    const double* factors;
+    Index count;
+  };
+
+  /// The steps of the block that starts at `first`. They replace the last ones in `memory`.
+  [[nodiscard]] Steps steps_from(Index unit, const OffsetTable& steps, Index first,
+                                 const WorkerMemory& memory) const {
     const PickedSlices& picked = call_.picked;
+    const Index count = lesser(kDepth, steps.size() - first);
+    if (picked.index == nullptr || count == 0) return {steps.tensor + first, nullptr, count};
     const Index row = plan_.by_image ? 0 : unit * picked.count;
-    bool scaled = false;
     for (Index k = 0, slice = first / steps.inner; k < count; ++slice) {
       const Index shift = (picked.index[row + slice] - slice) * plan_.right.slice;
-      const double scale = picked.scale[row + slice];
-      scaled = scaled || scale != 1;
       for (const Index end = lesser(count, (slice + 1) * steps.inner - first); k < end; ++k) {
         memory.offsets[k] = steps.tensor[first + k] + shift;
-        memory.factors[k] = scale;
+        memory.factors[k] = picked.scale[row + slice];
       }
     }
-    return scaled;
+    return {memory.offsets, memory.factors, count};
   }
 
-  void pack(Index unit, const OffsetTable& steps, Index first_step, Index first_vector,
-            const ProductBlock& block, const WorkerMemory& memory) const {
-    const bool picks = call_.picked.index != nullptr && block.depth != 0;
-    const bool scaled = picks && pick_steps(unit, steps, first_step, block.depth, memory);
-    const Index* const offsets = picks ? memory.offsets : steps.tensor + first_step;
+  void pack(Index unit, const Steps& steps, Index first_vector, Index vectors, std::byte* b) const {
     in_memory_order(
-        offsets, block.depth, block.vectors,
+        steps.offsets, steps.count, vectors,
         [&](Index vector) { return plan_.columns(plan_.right, unit, first_vector + vector); },
         [&](Index vector, Index first, const VectorRun& run, const VectorRun& next) {
-          std::byte* const to = memory.b + (vector * b_pitch_ + first * plan_.lanes) * element_;
-          kernels_.read(call_.right.data, run, next, ramp_, to);
-          if (scaled) kernels_.scale(to, ramp_, memory.factors + first, run.count);
+          kernels_.read(call_.right.data, run, next, ramp_,
+                        steps.factors != nullptr ? steps.factors + first : nullptr,
+                        b + (vector * b_pitch_ + first * plan_.lanes) * element_);
         });
   }
 
@@ -264,9 +271,10 @@ class ConvDriver {
   void sum_steps(Index unit, const OffsetTable& steps, Index first_vector, ProductBlock block,
                  const WorkerMemory& memory) const {
     for (Index step = 0; step == 0 || step < steps.size(); step += kDepth) {
+      const Steps taken = steps_from(unit, steps, step, memory);
       block.steps = steps.staged + step;
-      block.depth = lesser(kDepth, steps.size() - step);
-      pack(unit, steps, step, first_vector, block, memory);
+      block.depth = taken.count;
+      pack(unit, taken, first_vector, block.vectors, memory.b);
       if (multiply_ != nullptr && block.depth != 0) {
         multiply_(block, memory.spare);
       } else {

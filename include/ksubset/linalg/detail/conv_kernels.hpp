@@ -59,10 +59,9 @@ struct ConvKernels {
   Index lanes;
   Index tile_rows;
   void (*read)(const void* tensor, const VectorRun& run, const VectorRun& next, const Index* places,
-               void* buffer);
+               const double* factors, void* buffer);
   void (*write)(const void* buffer, const VectorRun& run, const VectorRun& next, void* tensor);
   void (*clear)(void* buffer, const Index* places, Index count);
-  void (*scale)(void* buffer, const Index* places, const double* factors, Index count);
   void (*add_up)(const void* buffer, Index count, double* sums);
   void (*multiply)(const ProductBlock& block);
 };

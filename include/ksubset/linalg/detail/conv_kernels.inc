@@ -39,10 +39,15 @@ class RunPrefetcher {
   Index count_;
 };
 
-/// Vector i of the run goes to buffer + places[i].
+template <class T>
+KSUBSET_INLINE Vec<T> times_factor(Vec<T> v, const double* factors, Index i) {
+  return factors != nullptr ? v * static_cast<T>(factors[i]) : v;
+}
+
+/// Vector i of the run goes to buffer + places[i], times factors[i] if those are given.
 template <class T>
 void read_lanes(const void* tensor, const VectorRun& run, const VectorRun& next,
-                const Index* places, void* buffer) {
+                const Index* places, const double* factors, void* buffer) {
   const auto [lanes, items, count] = run;
   const T* const from = static_cast<const T*>(tensor);
   T* const to = static_cast<T*>(buffer);
@@ -50,7 +55,7 @@ void read_lanes(const void* tensor, const VectorRun& run, const VectorRun& next,
   if (lanes.pick == nullptr && lanes.stride == 1 && lanes.count == kLanes<T>) {
     for (Index i = 0; i < count; ++i) {
       prefetch.ends(i);
-      store(to + places[i], load(from + lanes.first + items[i]));
+      store(to + places[i], times_factor<T>(load(from + lanes.first + items[i]), factors, i));
     }
     return;
   }
@@ -63,7 +68,8 @@ void read_lanes(const void* tensor, const VectorRun& run, const VectorRun& next,
         Vec<float> columns[4];
         load_columns(rows, items[i], columns);
         KSUBSET_UNROLL
-        for (int c = 0; c < 4; ++c) store(to + places[i + c], columns[c]);
+        for (int c = 0; c < 4; ++c)
+          store(to + places[i + c], times_factor<T>(columns[c], factors, i + c));
         i += 4;
         continue;
       }
@@ -72,7 +78,8 @@ void read_lanes(const void* tensor, const VectorRun& run, const VectorRun& next,
     Vec<T> v{};
     KSUBSET_UNROLL
     for (int l = 0; l < kLanes<T>; ++l) v[l] = rows[l][items[i]];
-    store(to + places[i++], v);
+    store(to + places[i], times_factor<T>(v, factors, i));
+    ++i;
   }
 }
 
@@ -119,14 +126,6 @@ void write_lanes(const void* buffer, const VectorRun& run, const VectorRun& next
 template <class T>
 void clear_vectors(void* buffer, const Index* places, Index count) {
   for (Index i = 0; i < count; ++i) store(static_cast<T*>(buffer) + places[i], Vec<T>{});
-}
-
-template <class T>
-void scale_vectors(void* buffer, const Index* places, const double* factors, Index count) {
-  for (Index i = 0; i < count; ++i) {
-    T* const vector = static_cast<T*>(buffer) + places[i];
-    store(vector, load(vector) * static_cast<T>(factors[i]));
-  }
 }
 
 /// Adds lane l of each vector to sums[l], in double.
@@ -232,6 +231,6 @@ void multiply_block(const ProductBlock& block) {
 }
 
 template <class T>
-inline constexpr ConvKernels kConvKernels{kLanes<T>,         kConvTileRows,    read_lanes<T>,
-                                          write_lanes<T>,    clear_vectors<T>, scale_vectors<T>,
-                                          add_up_vectors<T>, multiply_block<T>};
+inline constexpr ConvKernels kConvKernels{kLanes<T>,        kConvTileRows,    read_lanes<T>,
+                                          write_lanes<T>,   clear_vectors<T>, add_up_vectors<T>,
+                                          multiply_block<T>};

@@ -98,9 +98,8 @@ class DnnlPacker {
                         float* const base =
                             to + (is_weight ? places_[0][n + vector * lanes]
                                             : places_[0][n] + places_[1][vector * lanes]);
-                        kernels.read(from.data, run, next, places + first, base);
-                        if (picks_items)
-                          kernels.scale(base, places + first, factors + first, run.count);
+                        kernels.read(from.data, run, next, places + first,
+                                     picks_items ? factors + first : nullptr, base);
                       });
     });
   }
