@@ -13,12 +13,12 @@ std::size_t workspace_for(const Job& job, ForConv for_conv, ForMatmul for_matmul
   if (job.pass == Pass::matmul) {
     return for_matmul(as_matrix(job.left), as_matrix(job.right), as_matrix(job.result));
   }
-  if (job.pass == Pass::forward) return for_conv(job.left, job.right, job.result);
-  if (job.pass == Pass::grad_input) return for_conv(job.result, job.right, job.left);
-  if (job.pass == Pass::grad_weight) return for_conv(job.left, job.result, job.right);
+  if (job.pass == Pass::forward) return for_conv(job.left, job.right, job.result, job.options);
+  if (job.pass == Pass::grad_input) return for_conv(job.result, job.right, job.left, job.options);
+  if (job.pass == Pass::grad_weight) return for_conv(job.left, job.result, job.right, job.options);
   const Index channels = job.left.shape.c;
   const InputTensor weight(nullptr, job.left.type, {channels, channels, 1, 1}, {channels, 1, 1, 1});
-  return for_conv(job.left, weight, job.left);
+  return for_conv(job.left, weight, job.left, ConvOptions{});
 }
 
 /// The GPU's steps on the host. The kernels run thread by thread. The libraries' stand-ins use only
@@ -98,10 +98,7 @@ class DeviceCodeRoute final : public Route {
     const Sampling sized = sampling.value_or(Sampling{});
     HostDevice device;
     const std::size_t bytes = workspace_for(
-        job,
-        [&](const InputTensor& x, const InputTensor& w, const InputTensor& y) {
-          return all_passes_bytes(device, x, w, y, job.options, sized);
-        },
+        job, [&](const auto&... layer) { return all_passes_bytes(device, layer..., sized); },
         [&](const auto&... matrices) { return matmul_bytes(device, matrices..., sized); });
     std::vector<std::byte> workspace(bytes);
     const gpu::Execution execution{workspace.data(), bytes};
@@ -183,8 +180,8 @@ std::size_t gpu_workspace_bytes(const Job& job, gpu::CudnnBackend& backend) {
   const Sampling sampling = job.sampling.value_or(Sampling{});
   return workspace_for(
       job,
-      [&](const InputTensor& x, const InputTensor& w, const InputTensor& y) {
-        return gpu::conv2d_workspace_bytes(x, w, y, job.options, backend, sampling);
+      [&](const auto&... layer) {
+        return gpu::conv2d_workspace_bytes(layer..., backend, sampling);
       },
       [&](const auto&... matrices) {
         return gpu::matmul_workspace_bytes(matrices..., backend, sampling);

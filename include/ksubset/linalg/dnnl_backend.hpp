@@ -91,6 +91,8 @@ class DnnlBackend final : public Backend {
         if (tensor.shape[axis] > 1 && tensor.strides[axis] <= 0) return false;
       }
     }
+    // oneDNN too makes a padded copy, however large the padding.
+    if (!detail::ConvDriver::suits(call)) return false;
     return call.left.type == detail::ScalarType::float32 && execution.path != Path::general &&
            (shape.groups == 1 || detail::lesser(shape.group_inputs(), shape.group_outputs()) >= 16);
   }
