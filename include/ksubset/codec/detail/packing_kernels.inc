@@ -123,7 +123,7 @@ KSUBSET_INLINE V in_order(V v) {
 /// `bits` is less than a half has.
 KSUBSET_INLINE CodeShorts join_halves(CodeShorts v, int bits) {
 #if KSUBSET_SIMD_BYTES == 16
-  return v - (v >> 8) * static_cast<std::uint16_t>(256 - (1 << bits));
+  return v - (v >> 8) * splat(static_cast<std::uint16_t>(256 - (1 << bits)));
 #else
   const auto factors = splat(static_cast<std::uint16_t>(1 + (256 << bits)));
   return cast<CodeShorts>(
