@@ -182,7 +182,7 @@ TEST_P(SlicesOn, TensorsOfSeveralTasksAndBlocks) {
   ThreadPool pool(3);
   const struct {
     Dims shape;
-    int order;
+    std::size_t order;
     SliceCut cut;
     ScalarType type;
   } cases[] = {{{5, 12, 33, 36}, 0, {1, 1, 1}, ScalarType::float32},
