@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "ksubset/codec/delta.hpp"
+#include "ksubset/codec/detail/faint_filters.hpp"
 #include "ksubset/codec/detail/share_levels.hpp"
 #include "ksubset/codec/detail/weight_error.hpp"
 #include "ksubset/codec/huffman.hpp"
@@ -191,8 +192,10 @@ Bytes encode_weights(const io::Tensor& tensor, const WeightShape& shape, Bytes d
 
   const AnyInput weights = detail::read_only(writable);
   RecordHead head;
-  const SharedWeights shared = share(weights, options, head);
+  SharedWeights shared = share(weights, options, head);
   std::vector<double> norms = detail::filter_norms("compress", weights, path);
+  std::vector<Index> zero_filters = zero_positions(norms);
+  detail::zero_faint_filters(weights, norms, shared);
   if (std::binary_search(shared.values.begin(), shared.values.end(), 0.0)) {
     head.pruned_filters = zero_positions(norms);
     head.pruned_channels =
@@ -203,6 +206,7 @@ Bytes encode_weights(const io::Tensor& tensor, const WeightShape& shape, Bytes d
   if (exact) {
     head.quantizer = Quantizer::none;
     head.bits = head.exponent_bits = 0;
+    head.pruned_filters = std::move(zero_filters);
     body = exact_body(data, options);
   }
 

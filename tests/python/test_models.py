@@ -155,6 +155,19 @@ def test_constants_zeros_and_cancelling_filters_are_unchanged(quantizer):
     assert reports["cancelling"].pruned_filters == 50
 
 
+@pytest.mark.parametrize("quantizer", ["kmeans", "uniform"])
+def test_a_dead_filter_becomes_zero_and_a_sparse_one_does_not(quantizer):
+    weight = torch.randn(32, 300)
+    weight = weight + weight.sign()
+    weight[4] *= 1e-12
+    for sparse in (False, True):
+        weight[9, 1:] *= not sparse
+        out, reports = round_trip({"w": weight}, quantizer=quantizer, bits=2)
+        assert (~out["w"].any(1)).nonzero().tolist() == [[4]]
+        assert reports["w"].pruned_filters == 1
+        assert reports["w"].error == pytest.approx(float(out["w"].dist(weight) / weight.norm()), 1e-5)
+
+
 def test_auto_finds_each_kind_of_likeness():
     block = torch.randn(16, 24)
     tensors = {
