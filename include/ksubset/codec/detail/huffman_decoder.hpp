@@ -36,13 +36,22 @@ class HuffmanDecoder {
 
   /// `ends` are the segments' ends in the data, in bytes.
   void decode(std::span<const Index> ends, std::span<std::uint16_t> out, Path path) const {
-#if KSUBSET_X86
-    if (path != Path::portable && path != Path::general && __builtin_cpu_supports("bmi2")) {
-      return decode_with_bmi2(ends, out);
+    const Kernels kernels = runs_.empty() ? kernels_for<false>(path) : kernels_for<true>(path);
+    for (Index first = 0; first < std::ssize(ends); first += kStreams) {
+      const Index count = lesser<Index>(kStreams, std::ssize(ends) - first);
+      Stream streams[kStreams] = {};
+      for (Index j = 0, segment = first; j < count; ++j, ++segment) {
+        streams[j] = {segment == 0 ? 0 : 8 * ends[segment - 1],
+                      out.data() + segment * kHuffmanSegment,
+                      out.data() + lesser((segment + 1) * kHuffmanSegment, std::ssize(out))};
+      }
+      if (count == kStreams) (this->*kernels.all)(streams);
+      for (Index j = 0; j + 2 <= count; j += 2) (this->*kernels.two)(streams + j);
+      for (Index j = 0; j < count; ++j) {
+        (this->*kernels.one)(streams + j);
+        finish(streams[j], ends[first + j]);
+      }
     }
-#endif
-    static_cast<void>(path);
-    decode_segments(ends, out);
   }
 
  private:
@@ -104,7 +113,8 @@ class HuffmanDecoder {
   }
 
   /// Goes on until some stream nears its last symbol or the end of the data. A damaged stream may
-  /// run into the next one's bytes, which `finish` then notices.
+  /// run into the next one's bytes, which `finish` then notices. Without runs, the streams must be
+  /// equally far along in neighbouring segments, so that one pointer serves them all.
   template <bool Runs, int N>
   KSUBSET_INLINE void advance(Stream* streams) const {
     const Run* const runs = runs_.data();
@@ -178,42 +188,38 @@ class HuffmanDecoder {
     }
   }
 
-  /// The segments from `first` on, N at a time and then fewer. Without runs, the streams in one
-  /// `advance` must be equally far along, so that one pointer serves them all.
   template <bool Runs, int N>
-  KSUBSET_INLINE void decode_from(Index first, std::span<const Index> ends,
-                                  std::span<std::uint16_t> out) const {
-    for (; first + N <= std::ssize(ends); first += N) {
-      Stream streams[N];
-      for (Index j = 0, segment = first; j < N; ++j, ++segment) {
-        streams[j] = {segment == 0 ? 0 : 8 * ends[segment - 1],
-                      out.data() + segment * kHuffmanSegment,
-                      out.data() + lesser((segment + 1) * kHuffmanSegment, std::ssize(out))};
-      }
-      advance<Runs, N>(streams);
-      // The very last segment may be short.
-      if constexpr (N > 2) advance<Runs, N - 1>(streams);
-      for (Index j = 0; j < N; ++j) {
-        advance<Runs, 1>(streams + j);
-        finish(streams[j], ends[first + j]);
-      }
-    }
-    if constexpr (N > 1) decode_from<Runs, N / 2>(first, ends, out);
-  }
-
-  KSUBSET_INLINE void decode_segments(std::span<const Index> ends,
-                                      std::span<std::uint16_t> out) const {
-    runs_.empty() ? decode_from<false, kStreams>(0, ends, out)
-                  : decode_from<true, kStreams>(0, ends, out);
+  void advance_anywhere(Stream* streams) const {
+    advance<Runs, N>(streams);
   }
 
 #if KSUBSET_X86
   /// BMI2 shifts by any register, in one step.
-  [[gnu::target("bmi,bmi2")]] void decode_with_bmi2(std::span<const Index> ends,
-                                                    std::span<std::uint16_t> out) const {
-    decode_segments(ends, out);
+  template <bool Runs, int N>
+  [[gnu::target("bmi,bmi2")]] void advance_with_bmi2(Stream* streams) const {
+    advance<Runs, N>(streams);
   }
 #endif
+
+  struct Kernels {
+    using Kernel = void (HuffmanDecoder::*)(Stream*) const;
+    Kernel all;
+    Kernel two;
+    Kernel one;
+  };
+
+  template <bool Runs>
+  static Kernels kernels_for([[maybe_unused]] Path path) {
+    using Self = HuffmanDecoder;
+#if KSUBSET_X86
+    if (path != Path::portable && path != Path::general && __builtin_cpu_supports("bmi2")) {
+      return {&Self::advance_with_bmi2<Runs, kStreams>, &Self::advance_with_bmi2<Runs, 2>,
+              &Self::advance_with_bmi2<Runs, 1>};
+    }
+#endif
+    return {&Self::advance_anywhere<Runs, kStreams>, &Self::advance_anywhere<Runs, 2>,
+            &Self::advance_anywhere<Runs, 1>};
+  }
 
   const char* function_;
   std::span<const std::uint8_t> data_;

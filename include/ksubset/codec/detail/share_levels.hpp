@@ -1,35 +1,44 @@
 #pragma once
 
-#include <numeric>
-
-#include "ksubset/codec/quantize.hpp"
+#include "ksubset/codec/detail/group_statistics.hpp"
 #include "ksubset/codec/share.hpp"
 
 namespace ksubset::detail {
 
 /// As `share_weights`, but the values are the levels of a quantiser, rounded to the weights' type.
-/// Only levels that occur are listed. Zeros stay 0, whether or not that is a level.
+/// Only levels that occur are listed. Zeros stay 0, whether or not that is a level. The weights are
+/// finite, and the options have neither clipping nor stochastic rounding. It uses the definitions
+/// of the codes: coding takes longer than these do, and the tuned kernels are slow to compile.
 inline SharedWeights share_levels(const AnyInput& weights, const QuantizeOptions& options) {
   const AnyInput flat = as_one_row(weights);
   const Index n = flat.rows * flat.cols;
+  const CodeFormat format = CodeFormat::of("share_levels", options);
   const Index codes = Index{1} << options.bits;
-  const QuantizedSize size = quantized_size(1, n, options);
-  SharedWeights shared{{}, std::vector<std::uint16_t>(n)};
-  std::vector<double> levels(codes);
-  with_scalar(flat.type, [&]<class T>(T /*zero*/) {
-    std::vector<RealOf<T>> parameters(size.parameters);
-    std::vector<std::uint32_t> words(size.words);
-    quantize(flat, options, parameters, words);
-    unpack_codes(words, options.bits, shared.symbols);
-
-    std::vector<std::uint16_t> every_code(codes);
-    std::iota(every_code.begin(), every_code.end(), std::uint16_t{0});
-    words.resize(packed_words(codes, options.bits));
-    pack_codes(every_code, options.bits, words);
-    std::vector<T> typed(codes);
-    dequantize(words, options, parameters, typed);
-    for (Index code = 0; code < codes; ++code) levels[code] = convert<double>(typed[code]) + 0.0;
+  GroupStatistics seen;
+  for_weight_chunks(flat, best_path(), [&](const WeightChunk& chunk) {
+    GroupStatistics part;
+    for (Index i = 0; i < chunk.count; ++i) part.merge({chunk.x[i], chunk.x[i]});
+    seen.merge(part);
   });
+  const auto [parameters] = fit_parameters(format, seen, n, 0);
+  const AdaptiveCode adaptive =
+      format.adaptive() ? AdaptiveCode(format, parameters[0]) : AdaptiveCode();
+  const UniformCode uniform =
+      format.adaptive() ? UniformCode() : UniformCode(format, parameters[0], parameters[1]);
+
+  SharedWeights shared{{}, std::vector<std::uint16_t>(n)};
+  for_weight_chunks(flat, best_path(), [&](const WeightChunk& chunk) {
+    std::uint16_t* symbols = shared.symbols.data() + chunk.row * flat.cols + chunk.col;
+    for (Index i = 0; i < chunk.count; ++i) {
+      symbols[i] = static_cast<std::uint16_t>(format.adaptive() ? adaptive.encode(chunk.x[i])
+                                                                : uniform.encode(chunk.x[i], 0));
+    }
+  });
+  std::vector<double> levels(codes);
+  for (std::uint32_t code = 0; code < codes; ++code) {
+    levels[code] =
+        rounded_to(flat.type, format.adaptive() ? adaptive.decode(code) : uniform.decode(code));
+  }
 
   // A zero counts as one more code.
   levels.push_back(0);
