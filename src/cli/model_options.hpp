@@ -12,9 +12,9 @@ inline void add_compress_options(CLI::App& command, model::CompressOptions& opti
   using model::Quantizer;
   command.option_defaults()->group("What is lost");
   add_integer(command, "--bits", options.bits, "Weights share up to 2^N values, and 0 (5)", 1, 16);
-  add_choice(command, "--quantizer", options.quantizer, "kmeans|uniform|adaptivfloat",
-             {Quantizer::kmeans, Quantizer::uniform, Quantizer::adaptivfloat},
-             "How those values are chosen (kmeans)");
+  add_choice(command, "--quantizer", options.quantizer, "kmeans|uniform|nearest|adaptivfloat",
+             {Quantizer::kmeans, Quantizer::uniform, Quantizer::uniform, Quantizer::adaptivfloat},
+             "How those values are chosen; nearest is uniform (kmeans)");
   add_integer(command, "--exponent-bits", options.exponent_bits,
               "For adaptivfloat (half the bits, at most 5)", 0, 15);
   add_real(command, "--prune-filters", options.prune_filters,

@@ -15,8 +15,9 @@ namespace ksubset::model {
 namespace {
 
 /// Biases and norms' parameters are mostly vectors, but some have more axes: LayerNorm over an
-/// image, or the bias of a recurrent layer in two directions.
-bool is_bias_or_norm(const io::Tensor& tensor) {
+/// image, or the bias of a recurrent layer in two directions. So do some buffers: masks, rotary
+/// tables, and the scales of weights that are quantised already.
+bool is_no_weight(const io::Tensor& tensor) {
   const std::vector<Index>& axes = tensor.array.shape;
   if (std::count_if(axes.begin(), axes.end(), [](Index size) { return size > 1; }) < 2) return true;
   std::string name = io::fold(tensor.name);
@@ -29,8 +30,10 @@ bool is_bias_or_norm(const io::Tensor& tensor) {
   const std::string parameter = take_last_part();
   const std::string layer = take_last_part();
   const std::string stem = layer.substr(0, layer.find_first_of("_0123456789"));
-  return parameter.find("bias") != std::string::npos || parameter.starts_with("running_") ||
-         layer.find("norm") != std::string::npos || stem == "bn" || stem == "ln";
+  for (const char* word : {"bias", "running_", "scale", "mask", "_cached"}) {
+    if (parameter.find(word) != std::string::npos) return true;
+  }
+  return layer.find("norm") != std::string::npos || stem == "bn" || stem == "ln";
 }
 
 template <class Void>
@@ -233,7 +236,7 @@ bool matches(const std::string& pattern, const std::string& name) {
 
 Bytes encode_tensor(const io::Tensor& tensor, Bytes data, const CompressOptions& options) {
   const std::optional<WeightShape> shape = WeightShape::of(tensor);
-  if (shape && !is_bias_or_norm(tensor) &&
+  if (shape && !is_no_weight(tensor) &&
       std::none_of(options.keep.begin(), options.keep.end(),
                    [&](const std::string& pattern) { return matches(pattern, tensor.name); })) {
     const detail::Magnitudes range =

@@ -24,6 +24,10 @@ std::string with_digits(double value, std::chars_format format, int precision) {
 
 std::string two_decimals(double value) { return with_digits(value, std::chars_format::fixed, 2); }
 
+std::string bits_a_weight(Index bytes, Index weights) {
+  return weights == 0 ? "-" : two_decimals(8 * per(bytes, weights));
+}
+
 void add_item(std::string& list, const std::string& item) {
   list += list.empty() ? "" : ", ";
   list += item;
@@ -76,7 +80,7 @@ TableRow table_row(const TensorReport& tensor) {
               ? "-"
               : concat(tensor.pruned_filters, 'x', tensor.pruned_channels),
           concat(tensor.bytes),
-          tensor.weights == 0 ? "-" : two_decimals(8 * per(tensor.bytes, tensor.weights)),
+          bits_a_weight(tensor.bytes, tensor.weights),
           with_digits(tensor.error, std::chars_format::general, 3),
           with_digits(tensor.max_error, std::chars_format::general, 3)};
 }
@@ -159,7 +163,7 @@ std::string ModelReport::text() const {
   return concat(aligned(rows), '\n', counts, "; ", totals.quantized, " quantised; format version ",
                 version, '\n', original_bytes, " bytes in ", bytes, " (header ",
                 totals.header_bytes, "): ratio ", two_decimals(per(original_bytes, bytes)), ", ",
-                two_decimals(8 * per(bytes, totals.weights)), " bits a weight\n");
+                bits_a_weight(bytes, totals.weights), " bits a weight\n");
 }
 
 std::string ModelReport::json() const {

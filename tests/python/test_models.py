@@ -54,6 +54,8 @@ def test_all_but_weights_pass_through_byte_for_byte(coding):
     tensors["bool"] = noise > 9
     for name in ["rnn.bias", "bn.running_var", "LayerNorm.weight", "h.0.ln_1.weight", "kept[0]"]:
         tensors[name] = torch.randn(20, 20)
+    for name in ["attn.causal_mask", "fc.weight_scale_inv", "rotary.cos_cached"]:
+        tensors[name] = torch.randn(20, 20)
     for name in ["", 'a "b"\\\n\0\x1b[2J', "вес 😀", "ksubset.header", "../x"]:
         tensors[name] = torch.randn(100).bfloat16()
     tensors["nan"] = torch.randn(20, 20).fill_diagonal_(float("nan"))
@@ -68,6 +70,7 @@ def test_all_but_weights_pass_through_byte_for_byte(coding):
     assert contents("out") == contents("in")
     assert report.metadata == metadata
     assert {(tensor.coding, tensor.error) for tensor in report.tensors} == {("exact", 0)}
+    np.testing.assert_array_equal(ksubset.read_tensor("packed", "complex64"), tensors["complex64"])
     assert "\x1b" not in str(report)
     for name, tensor in ksubset.torch.read_state_dict("packed").items():
         assert (tensor.dtype, tensor.shape) == (tensors[name].dtype, tensors[name].shape)
@@ -114,7 +117,7 @@ def test_the_report_is_true(dtype, quantizer):
 def test_uniform_and_adaptivfloat_give_their_defined_values():
     weight = torch.randn(30, 40, dtype=torch.float64)
     low, span = weight.min(), weight.max() - weight.min()
-    out, _ = round_trip({"w": weight}, quantizer="uniform", bits=3)
+    out, _ = round_trip({"w": weight}, quantizer="nearest", bits=3)
     torch.testing.assert_close(out["w"], low + span * ((weight - low) / span * 7).round() / 7)
 
     figure = [-1.17, 2.71, -1.6, 0.43, -1.14, 2.05, 1.01, 0.07, 0.16, -0.03, -0.89, -0.39]
@@ -165,7 +168,9 @@ def test_a_dead_filter_becomes_zero_and_a_sparse_one_does_not(quantizer):
         out, reports = round_trip({"w": weight}, quantizer=quantizer, bits=2)
         assert (~out["w"].any(1)).nonzero().tolist() == [[4]]
         assert reports["w"].pruned_filters == 1
-        assert reports["w"].error == pytest.approx(float(out["w"].dist(weight) / weight.norm()), 1e-5)
+        assert reports["w"].error == pytest.approx(
+            float(out["w"].dist(weight) / weight.norm()), 1e-5
+        )
 
 
 def test_auto_finds_each_kind_of_likeness():

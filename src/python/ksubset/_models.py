@@ -20,6 +20,7 @@ from ksubset._native import weights as _native
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 DELTA_CODINGS = ("filter", "width", "part", "group", "block")
+_QUANTIZERS = ("kmeans", "uniform", "nearest", "adaptivfloat")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +92,8 @@ def compress(
     are stored exactly. `target` appears whole or not at all. `progress` shows only on a terminal.
     """
     name = "compress"
+    if one_of(name, "quantizer", quantizer, _QUANTIZERS) == "nearest":
+        quantizer = "uniform"
     patterns = [keep] if isinstance(keep, str) else list(keep)
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError(f"{name}: keep must be a string or strings")
@@ -101,7 +104,7 @@ def compress(
                 show,
                 _path(name, "source", source),
                 _path(name, "target", target),
-                one_of(name, "quantizer", quantizer, ("kmeans", "uniform", "adaptivfloat")),
+                quantizer,
                 _count("bits", bits),
                 None if exponent_bits is None else _count("exponent_bits", exponent_bits),
                 one_of(name, "coding", coding, ("auto", "plain", *DELTA_CODINGS)),
@@ -139,6 +142,8 @@ def read_tensor(path: AnyPath, name: str) -> npt.NDArray[Any]:
     """
     model = open_model("read_tensor", path)
     dtype, code, shape, data = model.read(position("read_tensor", model, name), True)
+    if dtype == "C64":
+        code = "c8"
     if not code:
         raise TypeError(f"read_tensor: {name!r} has dtype {dtype}; try ksubset.torch.read_tensor")
     return data.view(code).reshape(shape)
