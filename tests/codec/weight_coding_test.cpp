@@ -399,7 +399,7 @@ TEST(Share, ZerosAreOneValueMoreInEveryType) {
 
 TEST(Share, RefusesBadInput) {
   const auto share = [](const Reals& x, int bits) { static_cast<void>(share_weights(x, bits)); };
-  expect_error([&] { share({1, 2, -INFINITY}, 2); }, "weights[2] is -inf");
+  expect_error([&] { share({1, 2, -detail::kInf}, 2); }, "weights[2] is -inf");
   expect_error([&] { share({1, NAN}, 2); }, "weights[1] is nan");
   expect_error([&] { share({1}, 17); }, "bits is 17");
 }
