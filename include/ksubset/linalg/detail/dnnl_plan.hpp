@@ -150,7 +150,7 @@ class DnnlPlan {
     const auto direct = dnnl::algorithm::convolution_direct;
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    const auto forward = maker<dnnl::convolution_forward>(attributes)(
+    auto forward = maker<dnnl::convolution_forward>(attributes)(
         dnnl::prop_kind::forward_training, direct, input, weight, bias_, output, stride, gaps,
         padding, padding);
     if (call.pass == ConvPass::forward) return forward;
