@@ -4,7 +4,7 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-add_library(ksubset_cuda STATIC ksubset.cu)
+add_library(ksubset_cuda STATIC loss.cu)
 add_library(ksubset::cuda ALIAS ksubset_cuda)
 set_target_properties(ksubset_cuda PROPERTIES EXPORT_NAME cuda POSITION_INDEPENDENT_CODE ON
                                               CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON)

@@ -5,7 +5,7 @@ set -euo pipefail
 packages=(g++ make cmake libeigen3-dev libcli11-dev nlohmann-json3-dev libzstd-dev libxxhash-dev)
 case ${1:-} in
   run) ;;
-  test) packages+=(ninja-build libgtest-dev libbenchmark-dev zlib1g-dev libdnnl-dev) ;;
+  test) packages+=(ninja-build libgtest-dev libgmock-dev libbenchmark-dev zlib1g-dev libdnnl-dev) ;;
   lint) packages=(git clang-format-19 clang-tidy-19) ;;
   *)
     echo "usage: $0 run|test|lint" >&2

@@ -1,39 +1,56 @@
 #!/usr/bin/env bash
-# clang-format and clang-tidy on all C++ and CUDA. clang-tidy uses the build of scripts/test.sh.
+# clang-format and clang-tidy on all C++ and CUDA. clang-tidy uses the build of scripts/test.sh, and
+# reads each target as one file, since most of its time goes on headers. Arguments choose the targets
+# whose names contain one of them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install-packages.sh lint
 git ls-files -z '*.hpp' '*.cpp' '*.inc' '*.cu' '*.cuh' | xargs -0 clang-format-19 --dry-run --Werror
 
-build=build/test
-if [[ ! -f $build/compile_commands.json ]]; then
-  echo "$0: run scripts/test.sh first; clang-tidy needs its compile commands" >&2
+build=${KSUBSET_BUILD_DIR:-build/test}
+if ! grep -qs 'Unity/unity_' "$build/compile_commands.json"; then
+  echo "$0: run scripts/test.sh first; clang-tidy needs its unity build's compile commands" >&2
   exit 1
 fi
 
+# The analyser follows included .cpp files only from a file named UnifiedSource.
+units=()
+while read -r unit; do
+  if [[ $unit == */Unity/* ]]; then
+    sed 's|^#include.*|& // NOLINT(bugprone-suspicious-include)|' "$unit" >"${unit%/*}/UnifiedSource.cxx"
+    units+=("${unit%/*}/UnifiedSource.cxx")
+  elif [[ $unit == "$PWD"/*.cpp && $unit != "$PWD/$build"/* ]]; then
+    units+=("$unit")
+  fi
+done < <(sed -n 's|^ *"file": "\(.*\)",\?$|\1|p' "$build/compile_commands.json" | sort -u)
+
+toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
+if [[ -n $toolkit ]]; then
+  mkdir -p "$build/lint"
+  echo '#include "ksubset/cuda/implementation.cuh"' >"$build/lint/kernels.cu"
+  # clang includes a header that CUDA 13 dropped, which is also the place for an intrinsic it lacks.
+  echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
+  units=("$build/lint/kernels.cu" "${units[@]}" "$PWD/tests/consumer/on_gpu.cpp")
+fi
+
+covered=$(printf '%s\n' "${units[@]}" && grep -h '^#include' "${units[@]}")
+for file in $(git ls-files '*.cpp'); do
+  if [[ $covered != *"/$file"* ]]; then echo "$file is not in this build, so clang-tidy leaves it out"; fi
+done
+
 tidy() {
   local flags=(-p "$build")
-  if [[ $1 == tests/consumer/* || $1 == *.cu ]]; then
-    # These have no command that clang can follow. It includes a header that CUDA 13 dropped,
-    # which is also the place to declare the one intrinsic that it lacks.
-    local toolkit
-    toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
-    if [[ -z $toolkit ]]; then return; fi
-    mkdir -p "$build/lint"
-    echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
+  if [[ $1 == */tests/consumer/* || $1 == *.cu ]]; then # These have no command that clang can follow.
     flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
       -isystem "$toolkit/include/cccl" -idirafter "$build/lint")
     if [[ $1 == *.cu ]]; then
       flags+=(-xcuda --cuda-host-only --cuda-path="$toolkit" -Wno-unknown-cuda-version)
     fi
-  elif ! grep -qF "\"file\": \"$PWD/$1\"" "$build/compile_commands.json"; then
-    echo "$1 is not in this build, so clang-tidy leaves it out"
-    return
   fi
   clang-tidy-19 --quiet "$1" "${flags[@]}" 2>&1 | { grep -v '^[0-9]* warnings\? generated' || true; }
 }
 export -f tidy
-export build
-git ls-files -z '*.cpp' '*.cu' |
-  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -o pipefail -c 'tidy "$0"'
+export build toolkit
+printf '%s\n' "${units[@]}" | grep -F "$(printf '%s\n' "$@")" |
+  xargs -d '\n' -n 1 -P "$(getconf _NPROCESSORS_ONLN)" bash -o pipefail -c 'tidy "$0"'

@@ -1,37 +1,55 @@
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
-include(GoogleTest)
 
-# These gain nothing from optimisation, and take three times as long to compile with it.
-set(test_bodies
-  core/eigen_test.cpp core/executor_test.cpp core/half_test.cpp
-  esp/esp_test.cpp esp/items_test.cpp
-  loss/accuracy_test.cpp loss/loss_cases_test.cpp loss/loss_properties_test.cpp
-  support/main.cpp support/references.cpp)
-if(KSUBSET_HAS_CUDA)
-  list(APPEND test_bodies cuda/gpu_test.cpp support/cuda_backend.cpp)
-endif()
-set_source_files_properties(${test_bodies} PROPERTIES COMPILE_OPTIONS -O0)
+add_library(ksubset_test_main OBJECT support/main.cpp)
+target_link_libraries(ksubset_test_main PUBLIC GTest::gmock)
+ksubset_program_options(ksubset_test_main)
 
-add_executable(ksubset_tests ${test_bodies} loss/resources_test.cpp support/calls.cpp
-  support/cpu_backend.cpp support/device_code_backend.cpp support/oracle.cpp support/rows.cpp)
-target_include_directories(ksubset_tests PRIVATE . ${PROJECT_SOURCE_DIR}/cuda)
-target_compile_definitions(ksubset_tests PRIVATE KSUBSET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(ksubset_tests PRIVATE ksubset::ksubset GTest::gtest nlohmann_json::nlohmann_json)
-ksubset_program_options(ksubset_tests)
-if(KSUBSET_HAS_CUDA)
-  target_compile_definitions(ksubset_tests PRIVATE KSUBSET_TEST_CUDA)
-  target_link_libraries(ksubset_tests PRIVATE ksubset::cuda)
-endif()
+# A GoogleTest program. TUNED files call the library's kernels, and are optimised. BODIES gain nothing
+# from that, and take three times as long to compile with it. CUDA files are bodies that need a toolkit.
+function(ksubset_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BODIES;TUNED;CUDA;LIBRARIES;DEFINITIONS")
+  if(arg_CUDA AND KSUBSET_HAS_CUDA)
+    list(APPEND arg_BODIES ${arg_CUDA})
+    list(APPEND arg_LIBRARIES ksubset::cuda)
+    list(APPEND arg_DEFINITIONS KSUBSET_TEST_CUDA)
+  endif()
+  add_library(${name}_bodies OBJECT ${arg_BODIES})
+  target_compile_options(${name}_bodies PRIVATE -O0)
+  add_executable(${name} ${arg_TUNED})
+  foreach(target ${name} ${name}_bodies)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/cuda)
+    target_compile_definitions(${target} PRIVATE KSUBSET_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                 ${arg_DEFINITIONS})
+    target_link_libraries(${target} PRIVATE ksubset::ksubset GTest::gmock ${arg_LIBRARIES})
+    ksubset_program_options(${target})
+  endforeach()
+  # Last, so that the linker keeps the optimised copy of an inline function.
+  target_link_libraries(${name} PRIVATE ${name}_bodies ksubset_test_main)
+endfunction()
 
-# One CTest entry for each path. A path that this machine lacks reports as skipped.
+# A CTest entry for the tests that match. If this machine can run none of them, it reports as skipped.
+function(ksubset_test name program filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+ksubset_test_program(ksubset_tests
+  BODIES core/eigen_test.cpp core/executor_test.cpp core/half_test.cpp core/random_test.cpp
+         esp/esp_test.cpp esp/items_test.cpp
+         loss/accuracy_test.cpp loss/loss_cases_test.cpp loss/loss_properties_test.cpp
+         support/references.cpp
+  TUNED loss/resources_test.cpp support/calls.cpp support/cpu_backend.cpp
+        support/device_code_backend.cpp support/oracle.cpp support/rows.cpp
+  CUDA cuda/gpu_test.cpp support/cuda_backend.cpp
+  LIBRARIES nlohmann_json::nlohmann_json)
 foreach(path general portable avx2 avx512 device_code cuda cuda_general)
-  add_test(NAME path.${path} COMMAND ksubset_tests --gtest_brief=1 --gtest_filter=Path/*/${path})
-  set_tests_properties(path.${path} PROPERTIES SKIP_RETURN_CODE 77)
+  ksubset_test(path.${path} ksubset_tests Path/*/${path})
 endforeach()
-add_test(NAME cuda COMMAND ksubset_tests --gtest_brief=1 --gtest_filter=Gpu.*)
-set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77)
-add_test(NAME library COMMAND ksubset_tests --gtest_brief=1 --gtest_filter=-Path/*:Gpu.*)
+ksubset_test(cuda ksubset_tests Gpu.*)
+ksubset_test(library ksubset_tests -Path/*:Gpu.*)
+
+add_subdirectory(sampling)
 
 if(KSUBSET_INSTALL AND NOT KSUBSET_SANITIZE)
   get_target_property(eigen_include Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)

@@ -9,7 +9,7 @@
 // coefficient of the product of (q + p z). When the mean count is near k, the coefficients near k
 // follow from that product's values at a few points z of the unit circle: the trapezoid rule on
 // Cauchy's integral needs only as many points as the count's band is wide, and the product is
-// negligible at all but some 13 to 30 of them. So marginals cost O(n), whatever k is.
+// negligible at all but some 13 of them (32 at most). So marginals cost O(n), whatever k is.
 
 namespace ksubset::detail {
 

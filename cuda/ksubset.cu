@@ -1,1 +1,0 @@
-#include "ksubset/cuda/implementation.cuh"

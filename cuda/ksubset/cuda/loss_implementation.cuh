@@ -1,0 +1,81 @@
+#pragma once
+
+// The definitions behind <ksubset/cuda/esp.hpp> and <ksubset/cuda/topk_loss.hpp>.
+
+#include "ksubset/cuda/detail/launch.cuh"
+#include "ksubset/cuda/esp.hpp"
+#include "ksubset/cuda/topk_loss.hpp"
+
+namespace ksubset::gpu {
+namespace detail {
+
+template <class N>
+void run_as(const EspCall& call, const Execution& execution) {
+  Launcher launcher(call.function, execution);
+  Batch batch = call.batch;
+  const RecordShape shape = RecordShape::of(batch.scores.cols, batch.k, kIsDual<N>);
+  with_solver<N>(batch.scores.type == ScalarType::float64, batch.scores.cols, batch.k,
+                 execution.path, [&](auto use) {
+                   launcher.solve<typename decltype(use)::Type>(batch, call.objective, shape);
+                 });
+  if (batch.gradient.given()) launcher.write_gradient(batch, batch.records, shape, {});
+}
+
+template <class N>
+void run_as(const LossCall& call, const AnyOutput& reduced, const Execution& execution) {
+  Launcher launcher(call.function, execution);
+  Batch batch = call.batch;
+  const auto run_with = [&](auto use) {
+    const auto plan =
+        launcher.solve<typename decltype(use)::Type>(batch, call.objective, call.shape());
+    double* const normalizer = call.state_out != nullptr ? call.state_out : plan.normalizer;
+    launcher.reduce(plan.shares, batch.scores.rows, plan.partials,
+                    {call.objective.options.reduction, normalizer, reduced});
+    if (batch.gradient.given())
+      launcher.write_gradient(batch, batch.records, call.shape(), {call.upstream, normalizer});
+  };
+  const bool is_double = batch.scores.type == ScalarType::float64;
+  if (call.objective.options.kind == LossKind::hard) {
+    with_hard_solver<N>(is_double, run_with);
+  } else {
+    with_solver<N>(is_double, batch.scores.cols, batch.k, execution.path, run_with);
+  }
+}
+
+// NOLINTBEGIN(misc-definitions-in-headers): one translation unit includes this file
+
+void run(const EspCall& call, const Execution& execution) {
+  call.batch.tangent.given() ? run_as<Dual>(call, execution) : run_as<double>(call, execution);
+}
+
+void run(LossCall& call, const AnyOutput& reduced, const AnyInput& device_tau,
+         const Execution& execution) {
+  if (reduced.given()) check_shape(call.function, "loss", reduced, 1, 1);
+  if (device_tau.given()) check_shape(call.function, "device_tau", device_tau, 1, 1);
+  call.objective.temperature.device_tau = device_tau;
+  call.batch.tangent.given() ? run_as<Dual>(call, reduced, execution)
+                             : run_as<double>(call, reduced, execution);
+}
+
+void replay(const LossCall& call, const Execution& execution) {
+  Launcher(call.function, execution)
+      .write_gradient(call.batch, call.state_in + kStateHeader, call.shape(),
+                      {call.upstream, call.state_in});
+}
+
+}  // namespace detail
+
+std::size_t workspace_bytes(Index rows, Index cols, Index k, Order order, Path path) {
+  if (rows < 0 || cols < 0 || k < 0 || k > detail::greater<Index>(cols, 1)) {
+    detail::fail("workspace_bytes", "k is ", k, " and the scores are ", rows, " x ", cols,
+                 ", but sizes must be at least 0 and k must be from 0 to the row length");
+  }
+  const Index first = detail::most_workspace<double>(rows, cols, k, path);
+  return order == Order::first
+             ? first
+             : detail::greater(first, detail::most_workspace<detail::Dual>(rows, cols, k, path));
+}
+
+// NOLINTEND(misc-definitions-in-headers)
+
+}  // namespace ksubset::gpu

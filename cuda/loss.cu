@@ -1,0 +1,1 @@
+#include "ksubset/cuda/loss_implementation.cuh"
