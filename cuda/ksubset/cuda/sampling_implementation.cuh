@@ -10,9 +10,11 @@
 namespace ksubset::gpu {
 namespace detail {
 
-static __global__ __launch_bounds__(DeviceBlock::kThreads, 2) void sampling_kernel(
-    int crew_blocks, const __grid_constant__ Job job, const __grid_constant__ CrewPlan plan,
-    void* workspace) {
+static __global__ __launch_bounds__(DeviceBlock::kThreads,
+                                    2) void sampling_kernel(int crew_blocks,
+                                                            const __grid_constant__ Job job,
+                                                            const __grid_constant__ CrewPlan plan,
+                                                            void* workspace) {
   run_block(DeviceBlock{}, blockIdx.x, crew_blocks, job, plan, workspace);
 }
 
@@ -25,7 +27,8 @@ static Index resident_blocks(const char* function) {
   check_cuda(function, cudaGetDevice(&device));
   check_cuda(function, cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, device));
   check_cuda(function, cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-  check_cuda(function, cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, sampling_kernel, DeviceBlock::kThreads, 0));
+  check_cuda(function, cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, sampling_kernel,
+                                                                     DeviceBlock::kThreads, 0));
   return cooperates != 0 ? Index{each} * processors : 0;
 }
 
@@ -42,13 +45,15 @@ static void run_job(const Job& job, const Execution& execution) {
   config.stream = execution.stream;
   cudaLaunchAttribute together{};
   if (crew_blocks > 1) {
-    check_cuda(job.function, cudaMemsetAsync(execution.workspace, 0, plan.counter_bytes(), execution.stream));
+    check_cuda(job.function,
+               cudaMemsetAsync(execution.workspace, 0, plan.counter_bytes(), execution.stream));
     together.id = cudaLaunchAttributeCooperative;
     together.val.cooperative = 1;
     config.attrs = &together;
     config.numAttrs = 1;
   }
-  check_cuda(job.function, cudaLaunchKernelEx(&config, sampling_kernel, crew_blocks, job, plan, execution.workspace));
+  check_cuda(job.function, cudaLaunchKernelEx(&config, sampling_kernel, crew_blocks, job, plan,
+                                              execution.workspace));
 }
 
 }  // namespace detail

@@ -60,34 +60,35 @@ inline void run_probabilities(const char* function, const AnyInput& weights,
   const Design design = options.design;
   const auto make = [&](Arena& arena, Executor* executor) {
     const Index ranked = design == Design::topk || options.lenient ? n : 0;
-    return [&, read = RowReader(arena, weights, ranked, path, executor)](Index number) -> RowResult {
-      WeightRow row;
-      Survey survey;
-      const Verdict verdict = Verdict::of(options, number, n, [&] {
-        row = read(number);
-        return survey = row.survey();
-      });
-      const Index k = verdict.k;
-      const auto fill = [&](Index begin, Index end, double chance) {
-        for (Index i = begin; i < end; ++i) out.set(number, i, chance);
-      };
-      if (verdict.fault != SampleFault::none) {
-        fill(0, n, kNaN);
-      } else if (k == 0) {
-        fill(0, n, 0);
-      } else if (!uses_weights(design)) {
-        fill(0, n, blind_chance(design, n, k));
-        if (design == Design::first) fill(k, n, 0);
-      } else if (verdict.largest) {
-        list_largest(row, k, read.room);
-        fill(0, n, 0);
-        for (Index j = 0; j < k; ++j) out.set(number, read.room.chosen[j], 1);
-      } else {
-        const Index sum = chance_sum(design, k);
-        write_chances(row, solve_chances(row, n, survey, sum, options.epsilon), out, number);
-      }
-      return {k, reported(verdict.fault, options.lenient)};
-    };
+    return
+        [&, read = RowReader(arena, weights, ranked, path, executor)](Index number) -> RowResult {
+          WeightRow row;
+          Survey survey;
+          const Verdict verdict = Verdict::of(options, number, n, [&] {
+            row = read(number);
+            return survey = row.survey();
+          });
+          const Index k = verdict.k;
+          const auto fill = [&](Index begin, Index end, double chance) {
+            for (Index i = begin; i < end; ++i) out.set(number, i, chance);
+          };
+          if (verdict.fault != SampleFault::none) {
+            fill(0, n, kNaN);
+          } else if (k == 0) {
+            fill(0, n, 0);
+          } else if (!uses_weights(design)) {
+            fill(0, n, blind_chance(design, n, k));
+            if (design == Design::first) fill(k, n, 0);
+          } else if (verdict.largest) {
+            list_largest(row, k, read.room);
+            fill(0, n, 0);
+            for (Index j = 0; j < k; ++j) out.set(number, read.room.chosen[j], 1);
+          } else {
+            const Index sum = chance_sum(design, k);
+            write_chances(row, solve_chances(row, n, survey, sum, options.epsilon), out, number);
+          }
+          return {k, reported(verdict.fault, options.lenient)};
+        };
   };
   const RowsResult result = each_row(execution, weights.rows, n, make);
   if (result.faulty_row >= 0) report(function, weights, result.faulty_row, result.fault, options);
