@@ -15,6 +15,8 @@ if ! grep -qs 'Unity/unity_' "$build/compile_commands.json"; then
 fi
 
 # The analyser follows included .cpp files only from a file named UnifiedSource.
+mkdir -p "$build/lint"
+sed 's|unity_0_cxx.cxx|UnifiedSource.cxx|g' "$build/compile_commands.json" >"$build/lint/compile_commands.json"
 units=()
 while read -r unit; do
   if [[ $unit == */Unity/* ]]; then
@@ -27,7 +29,6 @@ done < <(sed -n 's|^ *"file": "\(.*\)",\?$|\1|p' "$build/compile_commands.json" 
 
 toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
 if [[ -n $toolkit ]]; then
-  mkdir -p "$build/lint"
   echo '#include "ksubset/cuda/implementation.cuh"' >"$build/lint/kernels.cu"
   # clang includes a header that CUDA 13 dropped, which is also the place for an intrinsic it lacks.
   echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
@@ -40,7 +41,7 @@ for file in $(git ls-files '*.cpp'); do
 done
 
 tidy() {
-  local flags=(-p "$build")
+  local flags=(-p "$build/lint")
   if [[ $1 == */tests/consumer/* || $1 == *.cu ]]; then # These have no command that clang can follow.
     flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
       -isystem "$toolkit/include/cccl" -idirafter "$build/lint")

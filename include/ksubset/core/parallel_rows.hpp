@@ -60,7 +60,7 @@ double parallel_rows(const Execution& execution, Index rows, Index cols, MakeWor
       }
     }
   };
-  if (shares == 1) {
+  if (execution.executor == nullptr || shares == 1) {
     body(0);
   } else {
     const auto call = [](void* context, Index first, int /*worker*/) {

@@ -131,7 +131,7 @@ inline void joint_probabilities(const InputRows& weights, const SampleOptions& o
       design == Design::poisson || certain == k || !(chances[0] >= 0);  // or NaN
 
   // `pair(a, b)` is asked only where items[a] < items[b], neither is fixed, and two can be drawn.
-  const auto fill = [&](auto start_row, auto pair) {
+  const auto fill = [&](const auto& start_row, const auto& pair) {
     for (Index a = 0; a < size; ++a) {
       const double first = chances[chosen[a]];
       if (first > 0 && first < 1) start_row(chosen[a]);

@@ -48,7 +48,7 @@ inline constexpr std::array kDesigns{Design::topk,        Design::first,
     if (text == name(design)) return design;
     known.append(known.empty() ? "" : ", ").append(name(design));
   }
-  detail::fail(function, "design is '", text, "', but must be one of ", known);
+  detail::fail(function, "design is '", text, "', but must be one of ", known.c_str());
 }
 
 [[nodiscard]] KSUBSET_HD constexpr bool with_replacement(Design design) {

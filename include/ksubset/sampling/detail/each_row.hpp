@@ -66,19 +66,20 @@ RowsResult each_row(const Execution& execution, Index rows, Index cost, Make mak
     fail(function, "counts[", row, "] is ", k, ", but must be from 0 to k, ", options.k);
   }
   const double least = logits ? -kInf : 0;
-  const std::string number = std::to_string(row);
+  const std::string prefix = values.rows > 1 ? std::to_string(row) + ", " : "";
+  const std::string place = values.rows > 1 ? " in row " + std::to_string(row) : "";
   Index drawable = 0;
   for (Index i = 0; i < values.cols; ++i) {
     const double value = values.get(row, i);
     if (!(value >= least && value < kInf)) {
-      fail(function, name, "[", values.rows > 1 ? number + ", " : "", i, "] is ",
+      fail(function, name, "[", prefix.c_str(), i, "] is ",
            value != value ? kNaN : value, ", but ", name, " must be finite",
            logits ? " or -inf" : " and at least 0");
     }
     drawable += value > least ? 1 : 0;
   }
   fail(function, "k is ", k, ", but only ", drawable, " of the ", values.cols, " ", name,
-       values.rows > 1 ? " in row " + number : "", drawable == 1 ? " is " : " are ",
+       place.c_str(), drawable == 1 ? " is " : " are ",
        logits ? "finite" : "positive");
 }
 
