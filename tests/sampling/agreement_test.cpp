@@ -131,6 +131,20 @@ TEST_P(SamplingOracles, SuccessiveMatchesThePlainRace) {
   for (Index row = 0; row < 5; ++row) expect_plain_race(many, row, equal, 108, {1});
 }
 
+// With real tickets, rounding matters in less than one draw of 1e7.
+TEST(Sampling, TicketsThatMissTheirSumStillGiveKItemsAndEveryCertainOne) {
+  for (std::uint64_t seed = 0; seed < 400; ++seed) {
+    Doubles weights = random_weights(Spread::mild, 12, seed);
+    weights.front() = weights.back() = 100;
+    for (const Design design : {Design::systematic, Design::pivotal}) {
+      const Indices drawn = coarse_draw(design, weights, 6, {seed});
+      ASSERT_EQ(std::ranges::adjacent_find(drawn, std::greater_equal{}), drawn.end());
+      ASSERT_EQ(drawn.front(), 0);
+      ASSERT_EQ(drawn.back(), 11);
+    }
+  }
+}
+
 TEST(Sampling, ARaceThatIsTooNarrowWidensToTheSameSample) {
   const Doubles weights = random_weights(Spread::mild, 500, 1);
   const Indices expected =

@@ -117,6 +117,22 @@ Doubles fitted_marginals(const Doubles& weights, Index k) {
   return esp_marginals(odds, k);
 }
 
+Indices coarse_draw(Design design, const Doubles& weights, Index k, RandomState state) {
+  using namespace detail;
+  const Index n = std::ssize(weights);
+  const WeightRow row(InputRows(weights), 0, nullptr, best_path(), {});
+  Indices starts(Lottery::room(n));
+  const Lottery lottery(row, solve_chances(row, n, row.survey(), k, 0), Index{1} << 58,
+                        starts.data());
+  std::vector<ItemId> items(k);
+  if (design == Design::systematic) {
+    list_systematic(row, lottery, k, {state, 0}, items.data());
+  } else {
+    list_pivotal(row, lottery, k, {state, 0}, items.data());
+  }
+  return {items.begin(), items.end()};
+}
+
 Indices race_from(Index entrants, const Doubles& weights, Index k, RandomState state) {
   using namespace detail;
   const Index n = std::ssize(weights);

@@ -71,6 +71,8 @@ Doubles joint_of(const Doubles& weights, const SampleOptions& options, const Ind
 /// The marginals of the odds that are fitted to the weights, by the log-space tree of the ESP core.
 Doubles fitted_marginals(const Doubles& weights, Index k);
 Doubles esp_marginals(const Doubles& logits, Index k);
+/// A `systematic` or `pivotal` sample with only 16 tickets for a chance of 1.
+Indices coarse_draw(Design design, const Doubles& weights, Index k, RandomState state);
 /// A `successive` sample whose first trials let about this many items in.
 Indices race_from(Index entrants, const Doubles& weights, Index k, RandomState state);
 
