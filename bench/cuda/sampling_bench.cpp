@@ -56,6 +56,7 @@ const bool kGpuSamplersRegistered = [] {
     benchmark::RegisterBenchmark(("sample/" + label).c_str(), sampler_beside_copy, design, call)
         ->ArgNames({"rows", "n", "k"})
         ->Args({1, 640, 320})
+        ->Args({16384, 64, 4})
         ->Args({1024, 32768, 64})
         ->Args({1, 1 << 24, 100000})
         ->UseManualTime()

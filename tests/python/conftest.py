@@ -2,6 +2,8 @@ import pytest
 import torch
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+# Tests compare float32 convolutions of different shapes, of which TF32 might take only one.
+torch.backends.cudnn.allow_tf32 = False
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

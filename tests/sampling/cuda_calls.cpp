@@ -65,8 +65,10 @@ TEST(GpuSampling, AReplayedGraphReadsItsStateFromTheDevice) {
 
 TEST(GpuSampling, ManyRowsAndLongRowsAgreeWithTheCpu) {
   if (!has_gpu()) GTEST_SKIP() << "no GPU";
-  for (const auto& [rows, n, k] :
-       {std::array<Index, 3>{3000, 2048, 64}, {1, 1 << 24, 100000}, {5, 1 << 20, 999}}) {
+  for (const auto& [rows, n, k] : {std::array<Index, 3>{3000, 2049, 64},
+                                   {3000, 100, 7},
+                                   {1, 1 << 24, 100000},
+                                   {5, 1 << 20, 999}}) {
     const Matrix weights = one_row(random_weights(Spread::lognormal, n, 2), ScalarType::float32);
     for (const Design design : kDesigns) {
       if (design == Design::conditional_poisson) continue;

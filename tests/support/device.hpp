@@ -60,19 +60,20 @@ class Graph {
     check(cudaEventCreate(&start_));
     check(cudaEventCreate(&stop_));
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
-    enqueue(stream_);
+    try {
+      enqueue(stream_);
+    } catch (...) {
+      // A capture that is left open would fail every later allocation in the process.
+      cudaStreamEndCapture(stream_, &graph_);
+      release();
+      throw;
+    }
     check(cudaStreamEndCapture(stream_, &graph_));
     check(cudaGraphInstantiate(&executable_, graph_, 0));
   }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
-  ~Graph() {
-    cudaGraphExecDestroy(executable_);
-    cudaGraphDestroy(graph_);
-    cudaEventDestroy(stop_);
-    cudaEventDestroy(start_);
-    cudaStreamDestroy(stream_);
-  }
+  ~Graph() { release(); }
 
   /// Replays it `count` times in a row, and waits.
   double seconds_each(int count) {
@@ -86,6 +87,14 @@ class Graph {
   }
 
  private:
+  void release() {
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
+    if (graph_ != nullptr) cudaGraphDestroy(graph_);
+    cudaEventDestroy(stop_);
+    cudaEventDestroy(start_);
+    cudaStreamDestroy(stream_);
+  }
+
   cudaStream_t stream_ = nullptr;
   cudaEvent_t start_ = nullptr;
   cudaEvent_t stop_ = nullptr;

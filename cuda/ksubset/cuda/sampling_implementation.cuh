@@ -41,7 +41,9 @@ static void run_job(const Job& job, const Execution& execution) {
 
   cudaLaunchConfig_t config{};
   config.gridDim = static_cast<unsigned>(plan.crews * crew_blocks);
-  config.blockDim = DeviceBlock::kThreads;
+  // Many short rows get a warp each, so that eight times as many are under way.
+  const bool small = plan.crews >= 512 && job.weights.cols + job.options.k <= 2048;
+  config.blockDim = small ? DeviceBlock::kFewThreads : DeviceBlock::kThreads;
   config.stream = execution.stream;
   cudaLaunchAttribute together{};
   if (crew_blocks > 1) {

@@ -11,7 +11,7 @@ namespace ksubset {
 namespace detail {
 
 template <class To, class From>
-KSUBSET_HD To bit_cast(const From& from) {
+KSUBSET_HD To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(To));

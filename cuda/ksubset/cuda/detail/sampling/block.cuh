@@ -14,9 +14,11 @@ namespace ksubset::gpu::detail {
 /// All that the samplers ask of the hardware. `sum` and `scan` begin with a `sync`.
 class DeviceBlock {
  public:
+  /// A block has one of these two sizes.
+  static constexpr int kFewThreads = 32;
   static constexpr int kThreads = 256;
 
-  __device__ static constexpr int threads() { return kThreads; }
+  __device__ static int threads() { return static_cast<int>(blockDim.x); }
   __device__ static int rank() { return static_cast<int>(threadIdx.x); }
   __device__ static void sync() { __syncthreads(); }
   __device__ static BlockMemory& memory() {
@@ -26,11 +28,9 @@ class DeviceBlock {
 
   template <class T>
   __device__ static T sum(const T& x) {
-    using Reduce = cub::BlockReduce<T, kThreads>;
-    __shared__ typename Reduce::TempStorage storage;
     __shared__ cub::Uninitialized<T> result;
     __syncthreads();
-    const T total = Reduce(storage).Reduce(x, Plus{});
+    const T total = threads() == kThreads ? reduce<kThreads>(x) : reduce<kFewThreads>(x);
     if (threadIdx.x == 0) result.Alias() = total;
     __syncthreads();
     return result.Alias();
@@ -38,12 +38,8 @@ class DeviceBlock {
 
   template <class T>
   __device__ static Scanned<T> scan(const T& x) {
-    using Scan = cub::BlockScan<T, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-    __shared__ typename Scan::TempStorage storage;
-    Scanned<T> sums;
     __syncthreads();
-    Scan(storage).ExclusiveScan(x, sums.before, T{}, Plus{}, sums.total);
-    return sums;
+    return threads() == kThreads ? scan_of<kThreads>(x) : scan_of<kFewThreads>(x);
   }
 
   /// For one thread of each block, between two `sync`s. The launch must be cooperative, or a block
@@ -81,6 +77,23 @@ class DeviceBlock {
       return a + b;
     }
   };
+
+  /// The sum, in thread 0.
+  template <int Threads, class T>
+  __device__ static T reduce(const T& x) {
+    using Reduce = cub::BlockReduce<T, Threads>;
+    __shared__ typename Reduce::TempStorage storage;
+    return Reduce(storage).Reduce(x, Plus{});
+  }
+
+  template <int Threads, class T>
+  __device__ static Scanned<T> scan_of(const T& x) {
+    using Scan = cub::BlockScan<T, Threads, cub::BLOCK_SCAN_WARP_SCANS>;
+    __shared__ typename Scan::TempStorage storage;
+    Scanned<T> sums;
+    Scan(storage).ExclusiveScan(x, sums.before, T{}, Plus{}, sums.total);
+    return sums;
+  }
 };
 
 }  // namespace ksubset::gpu::detail

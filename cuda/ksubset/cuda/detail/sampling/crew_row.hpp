@@ -61,20 +61,12 @@ class CrewRow {
     const Index packed = lesser(end, items.packed_quads());
     for (; begin < end; begin += kInFlight * step) {
       Pack packs[kInFlight]{};
-      if (items.type == ScalarType::float32) {
+      items.with_loader<Block>([&](auto load) {
         KSUBSET_UNROLL
         for (int u = 0; u < kInFlight; ++u) {
-          const Index quad = begin + u * step;
-          if (quad < packed) packs[u] = Block::read(static_cast<const Pack*>(items.data) + quad);
+          if (begin + u * step < packed) packs[u] = load(begin + u * step);
         }
-      } else {
-        KSUBSET_UNROLL
-        for (int u = 0; u < kInFlight; ++u) {
-          const Index quad = begin + u * step;
-          if (quad < packed)
-            packs[u].low = Block::read(static_cast<const std::uint64_t*>(items.data) + quad);
-        }
-      }
+      });
       KSUBSET_UNROLL
       for (int u = 0; u < kInFlight; ++u) {
         const Index quad = begin + u * step;

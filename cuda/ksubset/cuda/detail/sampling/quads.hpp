@@ -35,29 +35,66 @@ struct RowItems {
     return view.load(i * stride);
   }
 
-  /// How many quads can each be read in one load.
+  /// How many quads are read as Packs.
   [[nodiscard]] KSUBSET_HD Index packed_quads() const {
-    const std::uintptr_t bytes = type == ScalarType::float32 ? 16 : 8;
-    const bool aligned = reinterpret_cast<std::uintptr_t>(data) % bytes == 0;
-    return stride == 1 && type != ScalarType::float64 && aligned ? size / 4 : 0;
+    return type != ScalarType::float64 ? size / 4 : 0;
+  }
+
+  /// Calls `use(load)`, where `load(number)` gives a quad's Pack and has no branch.
+  template <class Block, class Use>
+  KSUBSET_HD void with_loader(Use use) const {
+    const bool wide = type == ScalarType::float32;
+    const bool whole = stride == 1 && reinterpret_cast<std::uintptr_t>(data) % (wide ? 16 : 8) == 0;
+    if (whole && wide) {
+      use([&](Index number) { return Block::read(static_cast<const Pack*>(data) + number); });
+    } else if (whole) {
+      use([&](Index number) {
+        return Pack{Block::read(static_cast<const std::uint64_t*>(data) + number), 0};
+      });
+    } else if (wide) {
+      use([&](Index number) {
+        return Pack{joined<float, 2>(4 * number), joined<float, 2>(4 * number + 2)};
+      });
+    } else {
+      use([&](Index number) { return Pack{joined<std::uint16_t, 4>(4 * number), 0}; });
+    }
   }
 
   [[nodiscard]] KSUBSET_HD Quad unpack(Index number, const Pack& pack) const {
-    Quad quad{4 * number, 4, {}};
-    KSUBSET_UNROLL
-    for (int c = 0; c < 4; ++c) {
-      const auto word = static_cast<std::uint32_t>((c < 2 ? pack.low : pack.high) >> (c % 2 * 32));
-      const auto half = static_cast<std::uint16_t>(pack.low >> (16 * c));
-      quad.w[c] = type == ScalarType::float32   ? bit_cast<float>(word)
-                  : type == ScalarType::float16 ? static_cast<float>(bit_cast<Float16>(half))
-                                                : bit_cast<float>(std::uint32_t{half} << 16);
+    float w[4];
+    if (type == ScalarType::float32) {
+      KSUBSET_UNROLL
+      for (int c = 0; c < 4; ++c) {
+        w[c] = bit_cast<float>(
+            static_cast<std::uint32_t>((c < 2 ? pack.low : pack.high) >> (c % 2 * 32)));
+      }
+    } else {
+      KSUBSET_UNROLL
+      for (int c = 0; c < 4; ++c) {
+        const auto half = static_cast<std::uint16_t>(pack.low >> (16 * c));
+        w[c] = type == ScalarType::float16 ? static_cast<float>(bit_cast<Float16>(half))
+                                           : static_cast<float>(bit_cast<BFloat16>(half));
+      }
     }
-    return quad;
+    return {4 * number, 4, {w[0], w[1], w[2], w[3]}};
   }
 
   [[nodiscard]] KSUBSET_HD Quad gather(Index number) const { return gather(*this, 4 * number); }
 
  private:
+  /// The bits of `Count` items from `first` on, with the first lowest.
+  template <class T, int Count>
+  [[nodiscard]] KSUBSET_HD std::uint64_t joined(Index first) const {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
+    std::uint64_t all = 0;
+    KSUBSET_UNROLL
+    for (int c = 0; c < Count; ++c) {
+      const T item = static_cast<const T*>(data)[(first + c) * stride];
+      all |= std::uint64_t{bit_cast<Bits>(item)} << (64 / Count * c);
+    }
+    return all;
+  }
+
   KSUBSET_OUTLINE KSUBSET_HD static Quad gather(RowItems items, Index first) {
     Quad quad{first, static_cast<int>(lesser<Index>(4, items.size - first)), {}};
     KSUBSET_UNROLL
