@@ -29,7 +29,7 @@ done < <(sed -n 's|^ *"file": "\(.*\)",\?$|\1|p' "$build/compile_commands.json" 
 
 toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
 if [[ -n $toolkit ]]; then
-  echo '#include "ksubset/cuda/implementation.cuh"' >"$build/lint/kernels.cu"
+  printf '#include "ksubset/cuda/%s.cuh"\n' implementation conv_implementation >"$build/lint/kernels.cu"
   # clang includes a header that CUDA 13 dropped, which is also the place for an intrinsic it lacks.
   echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
   units=("$build/lint/kernels.cu" "${units[@]}" "$PWD/tests/consumer/on_gpu.cpp")

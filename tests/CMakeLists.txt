@@ -6,10 +6,11 @@ target_link_libraries(ksubset_test_main PUBLIC GTest::gmock)
 ksubset_program_options(ksubset_test_main)
 
 # A GoogleTest program. TUNED files call the library's kernels, and are optimised. BODIES gain nothing
-# from that, and take three times as long to compile with it. CUDA files are bodies that need a toolkit.
+# from that, and take three times as long to compile with it. CUDA files are bodies that need a toolkit;
+# they or WITH_CUDA link ksubset::cuda where it is built.
 function(ksubset_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BODIES;TUNED;CUDA;LIBRARIES;DEFINITIONS")
-  if(arg_CUDA AND KSUBSET_HAS_CUDA)
+  cmake_parse_arguments(PARSE_ARGV 1 arg WITH_CUDA "" "BODIES;TUNED;CUDA;LIBRARIES;DEFINITIONS")
+  if((arg_CUDA OR arg_WITH_CUDA) AND KSUBSET_HAS_CUDA)
     list(APPEND arg_BODIES ${arg_CUDA})
     list(APPEND arg_LIBRARIES ksubset::cuda)
     list(APPEND arg_DEFINITIONS KSUBSET_TEST_CUDA)
@@ -50,6 +51,8 @@ ksubset_test(cuda ksubset_tests Gpu.*)
 ksubset_test(library ksubset_tests -Path/*:Gpu.*)
 
 add_subdirectory(sampling)
+add_subdirectory(linalg)
+add_subdirectory(codec)
 
 if(KSUBSET_INSTALL AND NOT KSUBSET_SANITIZE)
   get_target_property(eigen_include Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
@@ -65,4 +68,5 @@ if(KSUBSET_BUILD_CLI)
   add_subdirectory(io)
   add_subdirectory(cli)
   add_subdirectory(fuzz)
+  add_subdirectory(model)
 endif()

@@ -7,6 +7,7 @@ add_library(ksubset_io STATIC
   input.cpp
   json.cpp
   npy.cpp
+  one_column.cpp
   open.cpp
   output_file.cpp
   records.cpp

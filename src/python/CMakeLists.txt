@@ -6,21 +6,27 @@ find_package(nanobind CONFIG REQUIRED)
 # NOMINSIZE, or nanobind would compile the kernels with -Os.
 nanobind_add_module(ksubset_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN ksubset
   binding/arguments.cpp
+  binding/conv.cpp
   binding/esp.cpp
   binding/loss.cpp
   binding/module.cpp
   binding/openmp_executor.cpp
   binding/place.cpp
-  binding/sampling.cpp
-  binding/conv.cpp
   binding/products.cpp
   binding/quantize.cpp
+  binding/sampling.cpp
   binding/weights.cpp)
+# Not ksubset_io, which needs nlohmann-json: python_json.cpp stands in for io/json.cpp.
+include(../model/sources.cmake)
+target_sources(ksubset_python PRIVATE ${model_sources} binding/python_json.cpp
+  ../io/dtype.cpp ../io/input.cpp ../io/output_file.cpp ../io/safetensors.cpp ../io/text.cpp)
+target_include_directories(ksubset_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 ksubset_program_options(ksubset_python)
 set_target_properties(ksubset_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(ksubset_python PRIVATE ksubset::ksubset ${CMAKE_DL_LIBS})
-target_compile_definitions(ksubset_python PRIVATE KSUBSET_PYTHON_VERSION="${PROJECT_VERSION}"
-                                                  KSUBSET_PYTHON_CUDA=$<BOOL:${KSUBSET_HAS_CUDA}>)
+target_compile_definitions(ksubset_python PRIVATE _FILE_OFFSET_BITS=64
+  KSUBSET_PYTHON_VERSION="${PROJECT_VERSION}" KSUBSET_PYTHON_CUDA=$<BOOL:${KSUBSET_HAS_CUDA}>
+  KSUBSET_PYTHON_EIGEN=$<TARGET_EXISTS:Eigen3::Eigen>)
 if(KSUBSET_HAS_CUDA)
   target_link_libraries(ksubset_python PRIVATE ksubset::cuda)
 endif()
@@ -30,3 +36,14 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 install(TARGETS ksubset_python LIBRARY DESTINATION ksubset COMPONENT python EXCLUDE_FROM_ALL)
+
+# oneDNN is in a library of its own, so that the package imports where oneDNN has gone missing.
+if(KSUBSET_HAS_DNNL)
+  add_library(ksubset_python_dnnl MODULE binding/dnnl_module.cpp)
+  target_link_libraries(ksubset_python_dnnl PRIVATE ksubset::dnnl)
+  ksubset_program_options(ksubset_python_dnnl)
+  set_target_properties(ksubset_python_dnnl PROPERTIES OUTPUT_NAME ksubset_dnnl
+                        CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(ksubset_python ksubset_python_dnnl)
+  install(TARGETS ksubset_python_dnnl LIBRARY DESTINATION ksubset COMPONENT python EXCLUDE_FROM_ALL)
+endif()
