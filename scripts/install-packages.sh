@@ -5,7 +5,8 @@ set -euo pipefail
 packages=(g++ make cmake libeigen3-dev libcli11-dev nlohmann-json3-dev libzstd1 libxxhash0)
 case ${1:-} in
   run) ;;
-  test) packages+=(ninja-build libgtest-dev libgmock-dev libbenchmark-dev zlib1g-dev libdnnl-dev) ;;
+  test) packages+=(ninja-build libgtest-dev libgmock-dev libbenchmark-dev zlib1g-dev libdnnl-dev
+    libzstd-dev libxxhash-dev) ;;
   lint) packages=(git clang-format-19 clang-tidy-19) ;;
   *)
     echo "usage: $0 run|test|lint" >&2

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import ksubset
 import oracle
 from ksubset import _native
@@ -32,8 +34,12 @@ def test_pyproject_has_the_version_that_cmake_has():
     assert f'\nversion = "{ksubset.__version__}"\n' in (oracle.ROOT / "pyproject.toml").read_text()
 
 
-def test_the_stub_matches_the_extension():
-    stub = ast.parse(Path(ksubset.__file__).with_name("_native.pyi").read_text())
+@pytest.mark.parametrize(
+    "part", ["__init__", "conv", "products", "quantize", "sampling", "weights"]
+)
+def test_the_stub_matches_the_extension(part):
+    stub = ast.parse((Path(ksubset.__file__).parent / "_native" / f"{part}.pyi").read_text())
+    module = _native if part == "__init__" else getattr(_native, part)
     declared = {
         node.name: [argument.arg for argument in node.args.args]
         for node in stub.body
@@ -41,7 +47,7 @@ def test_the_stub_matches_the_extension():
     }
     defined = {
         name: re.findall(r"[( ](\w+): ", value.__doc__)
-        for name, value in vars(_native).items()
+        for name, value in vars(module).items()
         if callable(value) and not isinstance(value, type)
     }
     assert declared == defined

@@ -1,4 +1,4 @@
-"""Top-k losses and soft top-k masks for PyTorch, on the CPU and on CUDA."""
+"""Top-k losses, samplers, sampled layers and codecs for PyTorch, on the CPU and on CUDA."""
 
 try:
     import torch as _torch  # noqa: F401
@@ -13,19 +13,69 @@ from ksubset.torch import compat
 from ksubset.torch._esp import log_esp, marginals
 from ksubset.torch._loss import hard_topk_loss, smooth_topk_loss, topk_cross_entropy
 from ksubset.torch._loss_modules import HardTopkLoss, SmoothTopkLoss, TopkCrossEntropyLoss
-from ksubset.torch._products import *  # noqa: F403
-from ksubset.torch._quantize import *  # noqa: F403
-from ksubset.torch._sampling import *  # noqa: F403
-from ksubset.torch._weights import *  # noqa: F403
+from ksubset.torch._products import (
+    SampledConv2d,
+    SampledLinear,
+    convert_to_sampled,
+    sampled_conv2d,
+    sampled_linear,
+)
+from ksubset.torch._quantize import (
+    ActivationCounters,
+    ActivationDecoder,
+    ActivationEncoder,
+    QuantizedTensor,
+    recv_activations,
+    send_activations,
+)
+from ksubset.torch._sampling import (
+    Estimate,
+    Sample,
+    Sampler,
+    adaptive_count,
+    hansen_hurwitz,
+    horvitz_thompson,
+    inclusion_probabilities,
+    joint_probabilities,
+    sample,
+    sample_logits,
+    sample_mask,
+)
+from ksubset.torch._weights import delta_penalty, read_state_dict, read_tensor
 
 __all__ = [
+    "ActivationCounters",
+    "ActivationDecoder",
+    "ActivationEncoder",
+    "Estimate",
     "HardTopkLoss",
+    "QuantizedTensor",
+    "Sample",
+    "SampledConv2d",
+    "SampledLinear",
+    "Sampler",
     "SmoothTopkLoss",
     "TopkCrossEntropyLoss",
+    "adaptive_count",
     "compat",
+    "convert_to_sampled",
+    "delta_penalty",
+    "hansen_hurwitz",
     "hard_topk_loss",
+    "horvitz_thompson",
+    "inclusion_probabilities",
+    "joint_probabilities",
     "log_esp",
     "marginals",
+    "read_state_dict",
+    "read_tensor",
+    "recv_activations",
+    "sample",
+    "sample_logits",
+    "sample_mask",
+    "sampled_conv2d",
+    "sampled_linear",
+    "send_activations",
     "smooth_topk_loss",
     "topk_cross_entropy",
 ]
