@@ -52,7 +52,9 @@ def test_wheel(tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", ".", oracle.ROOT, cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"ksubset/py.typed", "ksubset/_native/__init__.pyi", "ksubset/torch/compat.py"} <= set(names)
+    assert {"ksubset/py.typed", "ksubset/_native/__init__.pyi", "ksubset/torch/compat.py"} <= set(
+        names
+    )
     assert all(name.startswith("ksubset") for name in names)
     assert install_and_ask_for_cuda(wheel, tmp_path) == (shutil.which("nvcc") is not None)
 

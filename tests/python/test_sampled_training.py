@@ -176,8 +176,8 @@ def test_training_fits_a_teacher(way):
 
 VARYING = {"forward": Sampling("poisson", 0.5), "grad_weight": Sampling("multinomial", share=0.6)}
 RECORDING = {"forward": Sampling("topk", 0.5, weights="weight"), "grad_input": HALF}
-# Inductor takes a minute, so it runs only with KSUBSET_TEST_INDUCTOR=1.
-BACKENDS = ["aot_eager", *(["inductor"] if os.environ.get("KSUBSET_TEST_INDUCTOR") else [])]
+# Inductor takes a minute, so it runs only with KSUBSET_SLOW_TESTS=1.
+BACKENDS = ["aot_eager", *(["inductor"] if os.environ.get("KSUBSET_SLOW_TESTS") else [])]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -135,9 +135,9 @@ void forward(const Place& place, const InArray& scores, const InArray& target,
       arguments.spare(state));
 }
 
-void backward(const Place& place, const InArray& scores, const InArray& rank_weight,
-              const InArray& state, const InArray& upstream, const OutArray& gradient,
-              const LossOptions& plain) {
+void loss_backward(const Place& place, const InArray& scores, const InArray& rank_weight,
+                   const InArray& state, const InArray& upstream, const OutArray& gradient,
+                   const LossOptions& plain) {
   // The state holds what the labels, the weights and tau contribute.
   const LossArguments arguments("topk_loss_backward", scores, {}, rank_weight, {}, plain);
   const auto saved = arguments.state<const double>(state);
@@ -149,10 +149,11 @@ void backward(const Place& place, const InArray& scores, const InArray& rank_wei
   });
 }
 
-void double_backward(const Place& place, const InArray& scores, const InArray& target,
-                     const InArray& weight, const InArray& rank_weight, const InArray& tau,
-                     const InArray& upstream, const InArray& tangent, const OutArray& grad_scores,
-                     const OutArray& directional, const LossOptions& plain) {
+void loss_double_backward(const Place& place, const InArray& scores, const InArray& target,
+                          const InArray& weight, const InArray& rank_weight, const InArray& tau,
+                          const InArray& upstream, const InArray& tangent,
+                          const OutArray& grad_scores, const OutArray& directional,
+                          const LossOptions& plain) {
   const LossArguments arguments("topk_loss_double_backward", scores, weight, rank_weight, tau,
                                 plain);
   const LossOptions& options = arguments.options;
@@ -196,10 +197,10 @@ void bind_loss(nb::module_& module) {
   module.def("topk_loss", forward, place, array_arg("scores"), array_arg("target"),
              array_arg("weight").none(), array_arg("rank_weight").none(), array_arg("tau").none(),
              array_arg("loss"), array_arg("state").none(), options);
-  module.def("topk_loss_backward", backward, place, array_arg("scores"),
+  module.def("topk_loss_backward", loss_backward, place, array_arg("scores"),
              array_arg("rank_weight").none(), array_arg("state"), array_arg("upstream"),
              array_arg("gradient"), options);
-  module.def("topk_loss_double_backward", double_backward, place, array_arg("scores"),
+  module.def("topk_loss_double_backward", loss_double_backward, place, array_arg("scores"),
              array_arg("target"), array_arg("weight").none(), array_arg("rank_weight").none(),
              array_arg("tau").none(), array_arg("upstream"), array_arg("tangent"),
              array_arg("grad_scores"), array_arg("directional"), options);

@@ -8,6 +8,7 @@
 #include "module.hpp"
 #include "pages.hpp"
 #include "place.hpp"
+#include "state_words.hpp"
 #include "tensors.hpp"
 
 #if KSUBSET_PYTHON_CUDA
@@ -91,10 +92,6 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
   const InArray lead(scale);
   const Arguments arguments(function, "scale", lead, -1);
   kept_of(arguments, InArray(index), lead);
-  const auto words = arguments.vector<const Index>("state", state);
-  if (state.is_valid() && (words.size != 2 || words.stride != 1)) {
-    detail::fail(function, "state must be two contiguous integers");
-  }
   if (stage < 0 || stage > 2) detail::fail(function, "stage is ", stage, ", but must be 0, 1 or 2");
   const auto pass = static_cast<ConvPass>(stage);
   const InputTensor operands[] = {input_tensor(function, "first", first, lead),
@@ -127,18 +124,14 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
 #endif
   };
   // The passes of one call share a state, and each has its own stream.
-  const RandomState offset{0, static_cast<std::uint64_t>(stage) * 0x9E3779B97F4A7C15U};
+  const StateWords random(arguments, state,
+                          static_cast<std::uint64_t>(stage) * 0x9E3779B97F4A7C15U);
   run_at(place, arguments, bytes, [&](auto execution) {
     if constexpr (kOnCpu<decltype(execution)>) {
       Workspace own;
       detail::Arena arena(own.reserve(counter.used()), kAlignment);
-      RandomState random = offset;
-      if (words.given()) {
-        random.seed += static_cast<std::uint64_t>(words[0]);
-        random.stream += static_cast<std::uint64_t>(words[1]);
-      }
       const detail::Choice choice = lay_out(arena);
-      detail::choose(function, product, sampling, random, choice, execution);
+      detail::choose(function, product, sampling, random.on(execution), choice, execution);
       if (!few[0].given()) return;
       map_pages(few_first.data(), few_first.nbytes(), execution);
       map_pages(few_second.data(), few_second.nbytes(), execution);
@@ -149,9 +142,7 @@ void choose_slices(const Place& place, const InArray& first, const InArray& seco
       const detail::Choice choice = lay_out(arena);
       execution.workspace = static_cast<std::byte*>(execution.workspace) + own_bytes;
       execution.workspace_bytes -= own_bytes;
-      gpu::detail::choose(function, product, sampling,
-                          {offset, reinterpret_cast<const RandomState*>(words.data)}, choice,
-                          execution);
+      gpu::detail::choose(function, product, sampling, random.on(execution), choice, execution);
       if (few[0].given())
         gpu::detail::gather_operands(function, whole, choice, few[0], few[1], execution);
 #endif

@@ -6,6 +6,7 @@
 
 #include "module.hpp"
 #include "place.hpp"
+#include "state_words.hpp"
 
 #if KSUBSET_PYTHON_CUDA
 #include "ksubset/cuda/quantize.hpp"
@@ -39,14 +40,14 @@ auto code_words(const char* function, const InArray& lead, const Array& words) {
 /// that the caller would name it by.
 void quantize_matrix(const Place& place, const InArray& x, const OutArray& parameters,
                      const OutArray& words, const OutArray& status, const QuantizeOptions& options,
-                     std::uint64_t seed, std::uint64_t stream) {
+                     const InArray& state, std::uint64_t stream) {
   const Arguments arguments("quantize", "x", x, -1);
   const AnyInput items = arguments.matrix("x", x);
   const AnyOutput fitted = arguments.column("parameters", parameters);
   const auto packed = code_words("quantize", x, words);
   const VectorView<Index> first_bad = arguments.vector<Index>("status", status);
   if (first_bad.size != 1) detail::fail("quantize", "status must have one element");
-  const RandomState random{seed, stream};
+  const StateWords random(arguments, state, stream);
   const auto bytes = [&]() -> std::size_t {
 #if KSUBSET_PYTHON_CUDA
     return gpu::quantize_workspace_bytes(items.rows, items.cols, options);
@@ -57,9 +58,9 @@ void quantize_matrix(const Place& place, const InArray& x, const OutArray& param
   run_at(place, arguments, bytes, [&](const auto& execution) {
     if constexpr (kOnCpu<decltype(execution)>) {
       const auto call = detail::QuantizeCall::fitting(items, options, fitted, packed);
-      first_bad[0] = detail::CpuQuantizer(call, random, execution).run();
+      first_bad[0] = detail::CpuQuantizer(call, random.on(execution), execution).run();
     } else {
-      quantize(items, options, fitted, packed, first_bad.data, random, execution);
+      quantize(items, options, fitted, packed, first_bad.data, random.on(execution), execution);
     }
   });
 }
@@ -93,7 +94,8 @@ void bind_quantize(nb::module_& module) {
       },
       nb::arg("rows"), nb::arg("cols"), options);
   module.def("quantize", quantize_matrix, place, array_arg("x"), array_arg("parameters"),
-             array_arg("words"), array_arg("status"), options, nb::arg("seed"), nb::arg("stream"));
+             array_arg("words"), array_arg("status"), options, array_arg("state").none(),
+             nb::arg("stream"));
   module.def("dequantize", dequantize_matrix, place, array_arg("words"), array_arg("parameters"),
              array_arg("out"), options);
 }

@@ -5,6 +5,7 @@
 #include "ksubset/sampling/sample.hpp"
 #include "module.hpp"
 #include "place.hpp"
+#include "state_words.hpp"
 
 #if KSUBSET_PYTHON_CUDA
 #include "ksubset/cuda/sample.hpp"
@@ -33,29 +34,6 @@ SampleOutputs sample_outputs(const Arguments& arguments, const OutArray& index,
   return {MatrixView(indices.data, chances.rows, chances.cols), chances,
           arguments.matrix("scale", scale)};
 }
-
-/// The seed and the stream, where the call runs.
-class StateWords {
- public:
-  StateWords(const Arguments& arguments, const InArray& state)
-      : words_(arguments.vector<const Index>("state", state)) {
-    if (words_.size != 2 || words_.stride != 1) {
-      detail::fail(arguments.function(), "state must be two neighbouring words");
-    }
-  }
-
-  [[nodiscard]] RandomState on(const Execution& /*execution*/) const {
-    return {static_cast<std::uint64_t>(words_[0]), static_cast<std::uint64_t>(words_[1])};
-  }
-#if KSUBSET_PYTHON_CUDA
-  [[nodiscard]] gpu::Random on(const gpu::Execution& /*execution*/) const {
-    return {RandomState{}, reinterpret_cast<const RandomState*>(words_.data)};
-  }
-#endif
-
- private:
-  VectorView<const Index> words_;
-};
 
 /// `run_at` with the samplers' workspace.
 template <class Body>

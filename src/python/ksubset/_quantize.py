@@ -1,7 +1,6 @@
 """NumPy arrays as packed codes of a few bits."""
 
 import math
-import secrets
 import struct
 import zlib
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from ksubset import _arrays, _native
+from ksubset import _arrays, _native, _seeds
 from ksubset._arrays import FloatArray
 from ksubset._code_format import SCHEMES, Clipping, CodeFormat, Scheme, checked_seed, not_finite
 
@@ -50,14 +49,13 @@ def quantize(
     real = _parameter_dtype(array.dtype)
     if form.bits == 0:
         return Quantized(form, array.shape, array.dtype, np.empty(0, real), array.flatten())
-    if seed is None:
-        seed = secrets.randbits(64) if form.scheme == "stochastic" else 0
+    state = _seeds.state("quantize", seed) if form.scheme == "stochastic" else None
     parameter_count, word_count = form.size(array.shape)
     parameters = np.empty(parameter_count, real)
     words = np.empty(word_count, np.int32)
     status = np.empty(1, np.int64)
     matrix = array.reshape(form.matrix(array.shape))
-    _native.quantize.quantize(place, matrix, parameters, words, status, form.native(), seed, 0)
+    _native.quantize.quantize(place, matrix, parameters, words, status, form.native(), state, 0)
     if (bad := status.item()) >= 0:
         raise not_finite("quantize", "x", array.shape, bad, array.flat[bad])
     return Quantized(form, array.shape, array.dtype, parameters, words)

@@ -69,7 +69,7 @@ def sample(
     place = _arrays.place(function, threads)
     k, each = _counts(function, place, rows, design, size, counts, bool(lenient))
     options = _native.sampling.options(design, k, epsilon, bool(scaled), bool(lenient))
-    state = _state(function, seed)
+    state = _seeds.state(function, seed)
     return _draw(
         (*rows.shape[:-1], _native.sampling.width(design, n, k)),
         chance_dtype(rows),
@@ -91,7 +91,7 @@ def sample_logits(
     rows, axis = last_axis_rows(function, "x", x, axis)
     k = _checks.degree(function, k, rows.shape[-1])
     place = _arrays.place(function, threads)
-    state = _state(function, seed)
+    state = _seeds.state(function, seed)
 
     def kernel(index: IndexArray, probability: FloatArray, scale: FloatArray) -> int:
         _native.sampling.sample_logits(place, rows, state, index, probability, scale, k)
@@ -139,7 +139,7 @@ class Sampler:
         """One sample, or a row for each of `samples` independent ones."""
         function = "Sampler.draw"
         rows = () if samples is None else (_sample_checks.count(function, "samples", samples),)
-        state = _state(function, seed)
+        state = _seeds.state(function, seed)
         return _draw(
             (*rows, self._width),
             self._dtype,
@@ -158,10 +158,6 @@ class Sampler:
         )
         self._width = _native.sampling.width(options[0], len(row), options[1])
         self._dtype = chance_dtype(row)
-
-
-def _state(function: str, seed: Seed) -> IndexArray:
-    return np.array([_seeds.resolve(function, seed), 0], np.uint64).view(np.int64)
 
 
 def _counts(

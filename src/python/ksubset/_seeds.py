@@ -4,6 +4,7 @@ import secrets
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from ksubset import _checks
 
@@ -24,3 +25,8 @@ def resolve(function: str, seed: Seed) -> int:
     if isinstance(seed, np.random.Generator):
         return int(seed.integers(2**64, dtype=np.uint64))
     return word(function, "seed", seed)
+
+
+def state(function: str, seed: Seed) -> npt.NDArray[np.int64]:
+    """The seed and stream 0, as the extension takes them."""
+    return np.array([resolve(function, seed), 0], np.uint64).view(np.int64)

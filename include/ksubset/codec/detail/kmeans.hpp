@@ -107,16 +107,16 @@ class LineClusters {
 
   /// Cuts at its mean whichever cell gains most by that.
   void split(Index cells) {
-    struct Split {
+    struct Division {
       double gain;
       Index a;
       Index cut;
       Index b;
-      bool operator<(const Split& other) const {
+      bool operator<(const Division& other) const {
         return gain != other.gain ? gain < other.gain : a < other.a;
       }
     };
-    std::priority_queue<Split> queue;
+    std::priority_queue<Division> queue;
     const auto offer = [&](Index a, Index b) {
       if (b - a < 2) return;
       const Index cut = cut_at(mean(a, b), a, b);
@@ -128,7 +128,7 @@ class LineClusters {
     cuts_ = {0, std::ssize(points_)};
     offer(cuts_[0], cuts_[1]);
     while (std::ssize(cuts_) <= cells) {
-      const Split best = queue.top();
+      const Division best = queue.top();
       queue.pop();
       cuts_.push_back(best.cut);
       offer(best.a, best.cut);

@@ -111,17 +111,6 @@ inline GroupStatistics item_extremes(const ItemRun<const void>& items) {
 /// As many floats as a vector has doubles.
 using HalfFloats = VectorOf<float, KSUBSET_SIMD_BYTES / 2>::Type;
 
-KSUBSET_INLINE Vec<double> load_doubles(const double* from) { return load(from); }
-KSUBSET_INLINE Vec<double> load_doubles(const float* from) {
-#if KSUBSET_SIMD_BYTES == 64
-  return _mm512_maskz_cvtps_pd(0xff, read_vector<HalfFloats>(from));
-#elif KSUBSET_SIMD_BYTES == 32
-  return _mm256_cvtps_pd(read_vector<HalfFloats>(from));
-#else
-  return __builtin_convertvector(read_vector<HalfFloats>(from), Vec<double>);
-#endif
-}
-
 /// The vector form of unfused_product.
 KSUBSET_INLINE Vec<double> unfused_products(Vec<double> a, Vec<double> b) {
   Vec<double> product = a * b;

@@ -111,14 +111,14 @@ inline void nearest_symbols(const AnyInput& weights, const WeightBins& bins,
     const double half = centres[j] / 2 + centres[j + 1] / 2;
     limits[j] = half >= centres[j] && half < centres[j + 1] ? half : centres[j];
   }
-  struct Candidates {
+  struct BinSymbols {
     std::uint16_t first;  // A symbol if there are no others, and otherwise a centre.
     std::uint16_t others;
   };
-  std::vector<Candidates> table(bins.count(), {0, 0});
+  std::vector<BinSymbols> table(bins.count(), {0, 0});
   for (const double limit : limits) ++table[bins(limit)].others;
   Index below = 0;
-  for (Candidates& bin : table) {
+  for (BinSymbols& bin : table) {
     bin.first = bin.others == 0 ? symbol_of(below) : static_cast<std::uint16_t>(below);
     below += bin.others;
   }
@@ -129,7 +129,7 @@ inline void nearest_symbols(const AnyInput& weights, const WeightBins& bins,
     KSUBSET_FOR_PATH(path, find_bins)(chunk.x, chunk.padded, bins, places);
     std::uint16_t* to = symbols + chunk.row * weights.cols + chunk.col;
     for (Index i = 0; i < chunk.count; ++i) {
-      const Candidates bin = look[places[i]];
+      const BinSymbols bin = look[places[i]];
       to[i] = bin.first;
       if (bin.others != 0) [[unlikely]] {
         const double* first = limits.data() + bin.first;

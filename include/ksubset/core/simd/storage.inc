@@ -37,6 +37,18 @@ KSUBSET_INLINE Vec<RealOf<T>> load(const T* from) {
   }
 }
 
+/// As many items as a vector has doubles.
+KSUBSET_INLINE Vec<double> load_doubles(const double* from) { return load(from); }
+KSUBSET_INLINE Vec<double> load_doubles(const float* from) {
+#if KSUBSET_SIMD_BYTES == 64
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif KSUBSET_SIMD_BYTES == 32
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  return Vec<double>{from[0], from[1]};
+#endif
+}
+
 template <Scalar T>
 KSUBSET_INLINE void store(T* to, Vec<RealOf<T>> v) {
   if constexpr (std::is_floating_point_v<T>) {

@@ -5,17 +5,6 @@ using Doubles = Vec<double>;
 using Wholes = Vec<Index>;
 inline constexpr Index kDoubles = kLanes<double>;
 
-KSUBSET_INLINE Doubles load_doubles(const double* from) { return load(from); }
-KSUBSET_INLINE Doubles load_doubles(const float* from) {
-#if KSUBSET_SIMD_BYTES == 64
-  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
-#elif KSUBSET_SIMD_BYTES == 32
-  return _mm256_cvtps_pd(_mm_loadu_ps(from));
-#else
-  return Doubles{from[0], from[1]};
-#endif
-}
-
 KSUBSET_INLINE Doubles load_doubles(const std::uint32_t* from) {
 #if KSUBSET_SIMD_BYTES == 64
   const auto words = cast<Wholes>(_mm512_maskz_cvtepu32_epi64(

@@ -15,7 +15,7 @@ def quantize(
     words: _Array,
     status: _Array,
     options: Options,
-    seed: int,
+    state: _Array | None,
     stream: int,
 ) -> None: ...
 def dequantize(

@@ -13,6 +13,7 @@ from ksubset import _checks
 from ksubset._code_format import Clipping, CodeFormat, Scheme, checked_seed, not_finite
 from ksubset.torch._activation_transport import recv_activations, send_activations, wire_bytes
 from ksubset.torch._quantized_tensor import QuantizedTensor, first_not_finite, quantized
+from ksubset.torch._random import draw_state
 from ksubset.torch._tensors import check_floats
 
 __all__ = [
@@ -120,7 +121,7 @@ class ActivationEncoder(nn.Module):
             check_floats("ActivationEncoder", _name(path), x)
             if x.is_meta:
                 raise ValueError(f"ActivationEncoder: {_name(path)} is on meta, and has no values")
-            made.append((path, x, quantized(x, form, *self._random_state(form))))
+            made.append((path, x, quantized(x, form, *self._random_state(form, x))))
             return made[-1][2]
 
         encoded = _map(encode, activations)
@@ -138,13 +139,12 @@ class ActivationEncoder(nn.Module):
                 raise ValueError(f"ActivationEncoder: exact holds {at}, but x has {length} members")
         return {(at % length,) for at in self._exact}
 
-    def _random_state(self, form: CodeFormat) -> tuple[int, int]:
+    def _random_state(self, form: CodeFormat, x: Tensor) -> tuple[Tensor | None, int]:
         if form.scheme != "stochastic" or form.bits == 0:
-            return 0, 0
-        if self._seed is None:
-            return int(torch.randint(2**63 - 1, (), device="cpu")), 0
+            return None, 0
         self._stream += 1
-        return self._seed, self._stream - 1
+        # A stream that counts calls would differ when a checkpoint runs this again.
+        return draw_state(x.device, self._seed), 0 if self._seed is None else self._stream - 1
 
 
 class ActivationDecoder(nn.Module):

@@ -80,7 +80,7 @@ class QuantizedTensor:
         )
 
 
-def quantized(x: Tensor, form: CodeFormat, seed: int, stream: int) -> QuantizedTensor:
+def quantized(x: Tensor, form: CodeFormat, state: Tensor | None, stream: int) -> QuantizedTensor:
     """The caller looks at the status word."""
     wants_gradient = x.requires_grad and torch.is_grad_enabled()
     if form.bits == 0:
@@ -91,7 +91,8 @@ def quantized(x: Tensor, form: CodeFormat, seed: int, stream: int) -> QuantizedT
     matrix = x.detach().resolve_neg().reshape(form.matrix(x.shape))
     status = data[:_STATUS_BYTES].view(torch.int64)
     arrays = map(to_dlpack, (matrix, *_parameters_and_words(packed), status))
-    launch(_native.quantize.quantize, x, *arrays, form.native(), seed, stream)
+    words = None if state is None else to_dlpack(state)
+    launch(_native.quantize.quantize, x, *arrays, form.native(), words, stream)
     return packed
 
 
