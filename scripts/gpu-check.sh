@@ -7,7 +7,14 @@ cd "$(dirname "$0")/.."
 
 steps=${*:-build test large sanitize bench python}
 build=build/gpu
+failed=0 # A missed target does not stop the other benchmarks.
 tests=("$build/tests/ksubset_tests" --gtest_brief=1)
+# A program and a filter.
+sanitized=(
+  'ksubset_tests Gpu.*' 'ksubset_tests *Esp*/cuda' 'ksubset_tests *LossCases*/cuda'
+  'ksubset_tests *LossProp*/cuda' 'ksubset_tests *Enumeration/cuda_general:*TunedLimit*/cuda_general'
+  'sampling/ksubset_sampling_tests */cuda-*Distributions*' 'linalg/ksubset_slices_tests */cuda'
+  'codec/ksubset_quantize_tests */cuda*')
 if ! nvidia-smi --list-gpus; then
   echo "$0: no GPU was found" >&2
   exit 1
@@ -19,7 +26,7 @@ for step in $steps; do
     build)
       cmake --preset test -B "$build" -DKSUBSET_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native \
         -DKSUBSET_BUILD_EXAMPLES=OFF -DKSUBSET_WERROR=OFF --log-level=WARNING
-      cmake --build "$build" --target ksubset_tests ksubset_cli_tests ksubset_gpu_bench
+      cmake --build "$build"
       ;;
     test)
       ctest --test-dir "$build" --tests-regex cuda --output-on-failure --parallel 4 | tee "$build/ctest.log"
@@ -32,21 +39,26 @@ for step in $steps; do
     sanitize)
       jobs=()
       for tool in memcheck racecheck synccheck initcheck; do
-        for filter in 'Gpu.*' '*Esp*/cuda' '*LossCases*/cuda' '*LossProp*/cuda' '*Enumeration/cuda_general:*TunedLimit*/cuda_general'; do
+        for run in "${sanitized[@]}"; do
           # A subshell, so that `wait` gives the status of the whole pipeline.
-          (compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" --gtest_filter="$filter" |
-            sed "s|^|$tool $filter: |") &
+          (compute-sanitizer --tool "$tool" --error-exitcode 1 "$build/tests/${run%% *}" --gtest_brief=1 \
+            --gtest_filter="${run#* }" | sed "s|^|$tool $run: |") &
           jobs+=($!)
         done
       done
       for job in "${jobs[@]}"; do wait "$job"; done
       ;;
-    bench) "$build/bench/ksubset_gpu_bench" --benchmark_counters_tabular=true ;;
+    bench)
+      "$build/bench/ksubset_gpu_bench" --benchmark_counters_tabular=true
+      "$build/bench/ksubset_conv_bench" --benchmark_counters_tabular=true --benchmark_filter=gpu/
+      ;;
     python)
       # With the CUDA build of torch that python3 has, and its pytest, nanobind and scikit-build-core.
       CUDAARCHS=native python3 -m pip install --quiet --no-build-isolation --no-deps --upgrade --target "$build/site" .
       PYTHONPATH=$build/site python3 -m pytest
-      PYTHONPATH=$build/site python3 bench/python/loss_bench.py
+      for script in loss_bench sampling_bench sampled_bench; do
+        PYTHONPATH=$build/site python3 "bench/python/$script.py" --device cuda || failed=1
+      done
       ;;
     *)
       echo "$0: there is no step '$step'" >&2
@@ -54,3 +66,4 @@ for step in $steps; do
       ;;
   esac
 done
+exit "$failed"

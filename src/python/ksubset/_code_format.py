@@ -101,15 +101,6 @@ def _width(function: str, name: str, value: Any, most: int) -> int:
     return width
 
 
-def checked_seed(function: str, value: Any) -> int | None:
-    if value is None:
-        return None
-    seed = _checks.integer(function, "seed", value)
-    if not 0 <= seed < 2**64:
-        raise ValueError(f"{function}: seed is {seed}, but must be from 0 to 2**64 - 1")
-    return seed
-
-
 def not_finite(
     function: str, name: str, shape: Sequence[int], flat: int, value: object
 ) -> ValueError:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from ksubset import _arrays, _native, _seeds
 from ksubset._arrays import FloatArray
-from ksubset._code_format import SCHEMES, Clipping, CodeFormat, Scheme, checked_seed, not_finite
+from ksubset._code_format import SCHEMES, Clipping, CodeFormat, Scheme, not_finite
 
 __all__ = ["Quantized", "quantize"]
 
@@ -31,7 +31,7 @@ def quantize(
     exponent_bits: int | None = None,
     clipping: Clipping | None = None,
     per_item: bool = False,
-    seed: int | None = None,
+    seed: _seeds.Seed = None,
     threads: int = 1,
 ) -> "Quantized":
     """`x` as packed codes of `bits` bits, from 1 to 16. At 0 bits it is kept as it is.
@@ -45,11 +45,10 @@ def quantize(
     form = CodeFormat.of("quantize", scheme, bits, exponent_bits, clipping, per_item)
     array = _arrays.floats("quantize", "x", x)
     place = _arrays.place("quantize", threads)
-    seed = checked_seed("quantize", seed)
+    state = _seeds.state("quantize", seed)
     real = _parameter_dtype(array.dtype)
     if form.bits == 0:
         return Quantized(form, array.shape, array.dtype, np.empty(0, real), array.flatten())
-    state = _seeds.state("quantize", seed) if form.scheme == "stochastic" else None
     parameter_count, word_count = form.size(array.shape)
     parameters = np.empty(parameter_count, real)
     words = np.empty(word_count, np.int32)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.utils.hooks import RemovableHandle
 
-from ksubset import _checks
-from ksubset._code_format import Clipping, CodeFormat, Scheme, checked_seed, not_finite
+from ksubset import _checks, _seeds
+from ksubset._code_format import Clipping, CodeFormat, Scheme, not_finite
 from ksubset.torch._activation_transport import recv_activations, send_activations, wire_bytes
 from ksubset.torch._quantized_tensor import QuantizedTensor, first_not_finite, quantized
 from ksubset.torch._random import draw_state
@@ -75,7 +75,7 @@ class ActivationEncoder(nn.Module):
         self._scheme = scheme
         self.bits = bits
         self._exact = [_checks.integer("ActivationEncoder", "exact", at) for at in exact]
-        self._seed = checked_seed("ActivationEncoder", seed)
+        self._seed = None if seed is None else _seeds.word("ActivationEncoder", "seed", seed)
         self._stream = 0
         self._synchronize = synchronize
         self.counters = ActivationCounters()
