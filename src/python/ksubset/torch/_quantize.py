@@ -50,7 +50,7 @@ class ActivationEncoder(nn.Module):
 
     Other members pass through, and so do those at the positions in `exact`, such as a mask that
     holds -inf. The options are those of `ksubset.quantize`. `bits` may be set between calls.
-    Without a `seed`, stochastic rounding takes one from torch's CPU generator at each call.
+    Without a `seed`, stochastic rounding draws from torch's generator for the device.
 
     NaN and infinity raise ValueError. On a GPU that means waiting for the kernels; with
     `synchronize=False` nothing waits, and `QuantizedTensor.check_finite` tells later.
