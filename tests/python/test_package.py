@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ksubset
+import manual
 import oracle
 from ksubset import _native
 
@@ -54,9 +55,4 @@ def test_the_stub_matches_the_extension(part):
 
 
 def test_the_manuals_examples_run():
-    text = (oracle.ROOT / "docs" / "python.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    names = {}
-    for block in blocks:
-        exec(block, names)
+    manual.run_examples("python.md")

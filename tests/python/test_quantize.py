@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ksubset
-import oracle
+import manual
 from ksubset import Quantized, quantize
 
 SCHEMES = ["nearest", "floor", "stochastic", "adaptivfloat"]
@@ -185,9 +185,4 @@ def test_bad_options_are_named(options, error, message):
 
 
 def test_the_manuals_examples_run():
-    text = (oracle.ROOT / "docs" / "quantization.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    names = {}
-    for block in blocks:
-        exec(block, names)
+    manual.run_examples("quantization.md")

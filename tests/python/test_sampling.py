@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ksubset
 import ksubset.torch as kt
-import oracle
+import manual
 from conftest import needs_gpu
 from ksubset import _native
 
@@ -272,6 +272,37 @@ def test_bad_weights_are_named(raising, w, k, message):
             function(w, k)
 
 
+@pytest.mark.parametrize("shape", [(4,), (1, 3), (3, 1), (2, 3), (2, 3, 4), (2, 3, 4, 2)])
+def test_a_bad_value_is_named_by_the_callers_index(raising, shape):
+    calls = [
+        lambda w, axis: raising.sample(w, 1, axis=axis),
+        lambda w, axis: raising.sample(w, share=0.5, axis=axis),
+        lambda w, axis: raising.sample_logits(w, 1, axis=axis),
+        lambda w, axis: raising.inclusion_probabilities(w, 1, axis=axis),
+        lambda w, axis: raising.adaptive_count(w, 0.5, axis=axis),
+    ]
+    at = [size // 2 for size in shape]
+    w = np.ones(shape)
+    w[tuple(at)] = np.nan
+    for call, axis in itertools.product(calls, range(len(shape))):
+        with pytest.raises(ValueError, match=re.escape(f"{at} is nan")):
+            call(w, axis)
+
+
+def test_bad_counts_are_named(raising):
+    w = np.ones((2, 3, 2))
+    w[1, 1:, 0] = 0
+    for count, message in [
+        (-1, "counts[1, 0] is -1, but must be at least 0"),
+        (4, "counts[1, 0] is 4, but must be at most the row length, 3"),
+        (2, "the count is 2, but only 1 of the 3 weights at [1, :, 0] is positive"),
+    ]:
+        with pytest.raises(ValueError, match=re.escape(message)):
+            raising.sample(w, counts=[[1, 1], [count, 1]], axis=1)
+    with pytest.raises(ValueError, match="counts is -1, but must be at least 0"):
+        raising.sample([1, 2, 3], counts=np.array(-1))
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -347,9 +378,4 @@ def test_the_sampling_stub_matches_the_extension():
 
 
 def test_the_sampling_pages_examples_run():
-    text = (oracle.ROOT / "docs" / "sampling.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    names = {}
-    for block in blocks:
-        exec(block, names)
+    manual.run_examples("sampling.md")

@@ -6,6 +6,7 @@ import numpy.typing as npt
 from ksubset import _arrays, _checks, _native, _sample_checks
 from ksubset._arrays import FloatArray
 from ksubset._sample_arrays import IndexArray, chance_dtype, indices, last_axis_rows
+from ksubset._sample_errors import on_rows
 
 
 def count_from_ratio(n: int, ratio: float, *, min_k: int = 1) -> int:
@@ -23,9 +24,12 @@ def adaptive_count(
 ) -> IndexArray | np.int64:
     """For each row, the smallest k >= min_k whose largest weights hold `share` of the total."""
     function = "adaptive_count"
-    rows, _ = last_axis_rows(function, "w", w, axis)
+    rows, axis = last_axis_rows(function, "w", w, axis)
     counts = np.empty(rows.shape[:-1], np.int64)
-    _native.sampling.adaptive_count(
+    on_rows(
+        rows.shape,
+        axis,
+        _native.sampling.adaptive_count,
         _arrays.place(function, threads),
         rows,
         counts,
@@ -50,7 +54,8 @@ def inclusion_probabilities(
     epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
     options = _native.sampling.options("systematic", k, epsilon, True, False)
     out = np.empty(rows.shape, chance_dtype(rows))
-    _native.sampling.inclusion_probabilities(_arrays.place(function, threads), rows, out, options)
+    place = _arrays.place(function, threads)
+    on_rows(rows.shape, axis, _native.sampling.inclusion_probabilities, place, rows, out, options)
     return np.moveaxis(out, -1, axis)
 
 

@@ -9,6 +9,7 @@ import numpy.typing as npt
 from ksubset import _arrays, _checks, _native, _sample_checks, _seeds
 from ksubset._arrays import FloatArray
 from ksubset._sample_arrays import IndexArray, chance_dtype, indices, last_axis_rows
+from ksubset._sample_errors import on_rows
 from ksubset._seeds import Seed
 
 
@@ -67,17 +68,18 @@ def sample(
     size = _sample_checks.size(function, design, n, k, ratio, share, min_k, counts)
     epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
     place = _arrays.place(function, threads)
-    k, each = _counts(function, place, rows, design, size, counts, bool(lenient))
+    k, each = on_rows(
+        rows.shape, axis, _counts, function, place, rows, design, size, counts, bool(lenient)
+    )
     options = _native.sampling.options(design, k, epsilon, bool(scaled), bool(lenient))
     state = _seeds.state(function, seed)
-    return _draw(
-        (*rows.shape[:-1], _native.sampling.width(design, n, k)),
-        chance_dtype(rows),
-        axis,
-        lambda index, probability, scale: _native.sampling.sample(
-            place, rows, each, state, index, probability, scale, options
-        ),
-    )
+
+    def kernel(*outputs: Any) -> int:
+        args = place, rows, each, state, *outputs, options
+        return on_rows(rows.shape, axis, _native.sampling.sample, *args, counted=each is not None)
+
+    shape = (*rows.shape[:-1], _native.sampling.width(design, n, k))
+    return _draw(shape, chance_dtype(rows), axis, kernel)
 
 
 def sample_logits(
@@ -94,7 +96,8 @@ def sample_logits(
     state = _seeds.state(function, seed)
 
     def kernel(index: IndexArray, probability: FloatArray, scale: FloatArray) -> int:
-        _native.sampling.sample_logits(place, rows, state, index, probability, scale, k)
+        args = place, rows, state, index, probability, scale, k
+        on_rows(rows.shape, axis, _native.sampling.sample_logits, *args)
         return k
 
     return _draw((*rows.shape[:-1], k), chance_dtype(rows), axis, kernel)
@@ -183,7 +186,7 @@ def _counts(
         assert size.k is not None
         return size.k, None
     each = each.reshape(-1) if size.k is None else np.minimum(each.reshape(-1), size.k)
-    return _sample_checks.draws(function, int(each.max(initial=0)), design, n), each
+    return _sample_checks.largest_count(function, int(each.max(initial=0)), design, n), each
 
 
 def _draw(

@@ -44,6 +44,13 @@ def draws(function: str, k: Any, design: str, n: int) -> int:
     return _checks.degree(function, k, n)
 
 
+def largest_count(function: str, largest: int, design: str, n: int) -> int:
+    """The k for a count for each row. The kernel names the row whose count is above it."""
+    if design in _WITH_REPLACEMENT:
+        return count(function, "the largest of counts", largest)
+    return min(largest, n)
+
+
 def axis(function: str, array: str, name: str, value: Any, ndim: int) -> int:
     if ndim == 0:
         raise ValueError(f"{function}: {array} is a scalar, but must have at least one axis")

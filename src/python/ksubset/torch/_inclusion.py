@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from ksubset import _checks, _sample_checks
+from ksubset._sample_errors import on_rows
 from ksubset.torch import _sample_operators as operators
 from ksubset.torch._sample_tensors import floats, indices, last_dim_rows, moved_back
 
@@ -10,10 +11,12 @@ from ksubset.torch._sample_tensors import floats, indices, last_dim_rows, moved_
 def adaptive_count(w: Tensor, share: float, *, min_k: int = 1, dim: int = -1) -> Tensor:
     """For each row, the smallest k >= min_k whose largest weights hold `share` of the total."""
     function = "adaptive_count"
-    rows, _ = last_dim_rows(function, "w", w, dim)
+    rows, dim = last_dim_rows(function, "w", w, dim)
     share = _sample_checks.fraction(function, "share", share)
     min_k = _sample_checks.count(function, "min_k", min_k)
-    counts: Tensor = operators.adaptive_count(rows.detach(), share, min_k, False)
+    counts: Tensor = on_rows(
+        rows.shape, dim, operators.adaptive_count, rows.detach(), share, min_k, False
+    )
     return counts
 
 
@@ -27,7 +30,8 @@ def inclusion_probabilities(w: Tensor, k: int, *, epsilon: float = 0.0, dim: int
     rows, dim = last_dim_rows(function, "w", w, dim)
     k = _checks.degree(function, k, rows.shape[-1])
     epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
-    return moved_back(operators.inclusion_probabilities(rows, k, epsilon), dim)
+    chances = on_rows(rows.shape, dim, operators.inclusion_probabilities, rows, k, epsilon)
+    return moved_back(chances, dim)
 
 
 def joint_probabilities(

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from ksubset import _checks, _native, _sample_checks
+from ksubset._sample_errors import on_rows
 from ksubset.torch import _sample_operators as operators
 from ksubset.torch._operator import are_plain
 from ksubset.torch._random import Seed, draw_state
@@ -57,7 +58,8 @@ def sample(
     size = _sample_checks.size(function, design, rows.shape[-1], k, ratio, share, min_k, counts)
     epsilon = _sample_checks.fraction(function, "epsilon", epsilon)
     if size.share is not None:
-        counts = operators.adaptive_count(rows, size.share, size.min_k, bool(lenient))
+        rule = size.share, size.min_k, bool(lenient)
+        counts = on_rows(rows.shape, dim, operators.adaptive_count, rows, *rule)
     elif counts is not None:
         counts = indices(function, "counts", counts, rows)
         _sample_checks.one_count_a_row(function, counts.shape, rows.shape[:-1])
@@ -68,7 +70,10 @@ def sample(
         k = size.min_k
     state = draw_state(rows.device, seed, function)
     options = design, epsilon, bool(scaled), bool(lenient)
-    return _along(operators.sample(state, rows, counts, k, size.ratio, *options), dim)
+    args = state, rows, counts, k, size.ratio, *options
+    return _along(
+        on_rows(rows.shape, dim, operators.sample, *args, counted=counts is not None), dim
+    )
 
 
 def sample_logits(x: Tensor, k: int, *, seed: Seed = None, dim: int = -1) -> Sample:
@@ -79,7 +84,7 @@ def sample_logits(x: Tensor, k: int, *, seed: Seed = None, dim: int = -1) -> Sam
     rows, dim = last_dim_rows("sample_logits", "x", x, dim)
     k = _checks.degree("sample_logits", k, rows.shape[-1])
     state = draw_state(rows.device, seed, "sample_logits")
-    return _along(operators.sample_logits(state, rows.detach(), k), dim)
+    return _along(on_rows(rows.shape, dim, operators.sample_logits, state, rows.detach(), k), dim)
 
 
 def sample_mask(x: Tensor, k: int, *, seed: Seed = None, dim: int = -1) -> Tensor:
@@ -91,7 +96,8 @@ def sample_mask(x: Tensor, k: int, *, seed: Seed = None, dim: int = -1) -> Tenso
     rows, dim = last_dim_rows("sample_mask", "x", x, dim)
     k = _checks.degree("sample_mask", k, rows.shape[-1])
     state = draw_state(rows.device, seed, "sample_mask")
-    return moved_back(operators.sample_mask(state, rows.to(result_dtype(rows)), k), dim)
+    mask = on_rows(rows.shape, dim, operators.sample_mask, state, rows.to(result_dtype(rows)), k)
+    return moved_back(mask, dim)
 
 
 class Sampler:
