@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import ksubset
-import oracle
+import manual
 
 BACKENDS = ksubset.conv2d_backends()
 GROUPED = [(24, 112, 2), (56, 56, 2), (152, 28, 2), (152, 14, 1), (368, 14, 2), (368, 7, 1)]
@@ -178,7 +178,20 @@ def test_onednn_runs_in_a_forked_child():
     assert output.split() == ["288.0", "288.0"]
 
 
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize("taps", [(3, 3), (2, 3), (1, 4), (4, 2)])
+def test_padding_by_name(taps, padding, layout):
+    rng, options = np.random.default_rng(0), (1, padding, (1, 3), 2)
+    compare_with_torch(rng, (2, 4, 5, 11), (6, 2, *taps), options, layout, "auto", np.float64)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(2, "same"), (1, "full")])
+def test_other_names_of_padding_are_refused(stride, padding):
+    with pytest.raises(ValueError, match="with a stride of 1, 'same'"):
+        ksubset.conv2d(np.ones((1, 1, 3, 3)), np.ones((1, 1, 1, 1)), None, stride, padding)
+
+
 def test_the_manuals_example_runs():
-    text = (oracle.ROOT / "docs" / "convolution.md").read_text()
-    (block,) = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    exec(block, {})
+    manual.run_examples("convolution.md")

@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 Pair: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Pair | Literal["same", "valid"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 
 _FORWARD, _GRAD_INPUT, _GRAD_WEIGHT = range(3)
@@ -49,7 +50,7 @@ def conv2d(
     w: npt.ArrayLike,
     bias: npt.ArrayLike | None = None,
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
     layout: Layout = "nchw",
@@ -73,6 +74,7 @@ def conv2d(
             raise ValueError(
                 f"conv2d: bias is {bias.shape} and w is {w.shape}, but bias must be {w.shape[:1]}"
             )
+    x = call.extended(x, call.fit_padding(w.shape))
     shape = call.output_shape(x.shape, w.shape)
     return call.run(_FORWARD, x, w, bias, shape, sampling, seed, picks, backend, threads)
 
@@ -82,7 +84,7 @@ def conv2d_grad_input(
     w: npt.ArrayLike,
     input_shape: Sequence[int],
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
     layout: Layout = "nchw",
@@ -96,11 +98,18 @@ def conv2d_grad_input(
     """The gradient of `conv2d` for an `x` of `input_shape`. It samples the output channels."""
     call = _Call("conv2d_grad_input", stride, padding, dilation, groups, layout)
     grad_output, w = call.images("grad_output", grad_output), call.array("w", w)
-    shape = call.image_sizes("input_shape", input_shape)
+    batch, channels, height, width = call.image_sizes("input_shape", input_shape)
+    below, right = call.fit_padding(w.shape)
+    shape = batch, channels, height + below, width + right
     call.output_shape(shape, w.shape)
-    return call.run(
+    grad = call.run(
         _GRAD_INPUT, grad_output, w, None, shape, sampling, seed, picks, backend, threads
     )
+    if below or right:
+        return (
+            grad[:, :height, :width] if call.channels_last else grad[..., :height, :width]
+        ).copy()
+    return grad
 
 
 def conv2d_grad_weight(
@@ -108,7 +117,7 @@ def conv2d_grad_weight(
     grad_output: npt.ArrayLike,
     weight_shape: Sequence[int],
     stride: Pair = 1,
-    padding: Pair = 0,
+    padding: Padding = 0,
     dilation: Pair = 1,
     groups: int = 1,
     layout: Layout = "nchw",
@@ -123,6 +132,7 @@ def conv2d_grad_weight(
     call = _Call("conv2d_grad_weight", stride, padding, dilation, groups, layout)
     x, grad_output = call.images("x", x), call.images("grad_output", grad_output)
     shape = call.integers("weight_shape", weight_shape, 4)
+    x = call.extended(x, call.fit_padding(shape))
     call.output_shape(x.shape, shape)
     return call.run(
         _GRAD_WEIGHT, x, grad_output, None, shape, sampling, seed, picks, backend, threads
@@ -146,7 +156,13 @@ class _Call:
     """Checks a call's arguments. The extension sees images as (N, C, H, W) in either layout."""
 
     def __init__(
-        self, function: str, stride: Pair, padding: Pair, dilation: Pair, groups: int, layout: str
+        self,
+        function: str,
+        stride: Pair,
+        padding: Padding,
+        dilation: Pair,
+        groups: int,
+        layout: str,
     ) -> None:
         if not isinstance(layout, str) or layout not in ("nchw", "nhwc"):
             raise ValueError(f"{function}: layout is {layout!r}, but must be 'nchw' or 'nhwc'")
@@ -155,10 +171,36 @@ class _Call:
         self.given: list[tuple[str, Sequence[int]]] = []
         self.options = (
             *self._pair("stride", stride),
-            *self._pair("padding", padding),
+            *self._pair("padding", 0 if isinstance(padding, str) else padding),
             *self._pair("dilation", dilation),
             self._integer("groups", groups),
         )
+        self.same = isinstance(padding, str) and padding != "valid"
+        if self.same and (padding != "same" or self.options[:2] != (1, 1)):
+            raise ValueError(
+                f"{function}: padding is {padding!r}, but must be sizes, 'valid' or, "
+                "with a stride of 1, 'same'"
+            )
+
+    def fit_padding(self, weight: Sequence[int]) -> tuple[int, int]:
+        """Settles "same". Returns the zeros that an even reach needs besides, below and right."""
+        if not self.same:
+            return 0, 0
+        self.check_axes()
+        (top, below), (left, right) = (
+            divmod(self._integer("padding", max(taps - 1, 0) * max(gap, 0)), 2)
+            for taps, gap in zip(weight[2:], self.options[4:6], strict=True)
+        )
+        self.options = (*self.options[:2], top, left, *self.options[4:])
+        return below, right
+
+    def extended(self, images: FloatArray, zeros: tuple[int, int]) -> FloatArray:
+        if not any(zeros):
+            return images
+        batch, channels, height, width = images.shape
+        out = np.zeros_like(images, shape=(batch, channels, height + zeros[0], width + zeros[1]))
+        out[..., :height, :width] = images
+        return out
 
     def integers(self, name: str, values: Any, count: int) -> tuple[int, ...]:
         if isinstance(values, np.ndarray):
