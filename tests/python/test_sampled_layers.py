@@ -192,15 +192,40 @@ def test_linear_is_a_convolution_with_one_tap(shape, transposed, device):
     assert_close(passes(sampled_linear, x, weight, bias, grad), dense)
 
 
-@pytest.mark.parametrize("names", [PASSES[:1], PASSES[1:], PASSES[::2]])
-def test_second_derivatives_are_those_of_the_sampled_gradients(names, device):
+def test_second_derivatives_are_those_of_the_forward_sample(device):
     x, weight, grad = (
         torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
         for shape in [(2, 4, 2, 1), (4, 2, 2, 1), (2, 4, 1, 1)]
     )
-    options = dict.fromkeys(names, Sampling("uniform", 0.5)) | {"seed": 1, "groups": 2}
+    options = {"forward": Sampling("uniform", 0.5), "seed": 1, "groups": 2}
     function = lambda x, weight: sampled_conv2d(x, weight, **options)  # noqa: E731
     assert torch.autograd.gradgradcheck(function, (x, weight), (grad,), fast_mode=True)
+
+
+@pytest.mark.parametrize("save_memory", [True, False])
+@pytest.mark.parametrize("sampled", [0, 1])
+def test_only_a_gradient_that_was_not_sampled_can_be_differentiated(sampled, save_memory, device):
+    leaves = [torch.ones(4, 4, device=device, requires_grad=True) for _ in range(2)]
+
+    def second(layer, which, **options):
+        loss = layer(*leaves, **options).square().sum()
+        first = torch.autograd.grad(loss, leaves, create_graph=True)
+        return torch.autograd.grad(first[which].sum(), leaves)
+
+    options = {PASSES[1 + sampled]: Sampling("systematic", 0.5), "save_memory": save_memory}
+    with pytest.raises(RuntimeError, match="cannot be differentiated"):
+        second(sampled_linear, sampled, **options)
+    # All items are alike, so an estimate that uses its sample once is exact.
+    expected = second(torch.nn.functional.linear, 1 - sampled)
+    assert_close(second(sampled_linear, 1 - sampled, **options), expected)
+
+
+def test_a_finite_gradient_whose_sum_overflows_spoils_nothing(device):
+    weight = torch.ones(64, 1, device=device, requires_grad=True)
+    x = torch.full((128, 1), 1e-3, device=device)
+    y = sampled_linear(x, weight, grad_weight=Sampling("systematic", 0.5))
+    y.backward(torch.full_like(y, 1e35))
+    assert_close(weight.grad, torch.full_like(weight, 128e32), rtol=1e-5, atol=0)
 
 
 def picked(x, weight, sampling, **options):

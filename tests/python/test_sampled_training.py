@@ -3,7 +3,6 @@
 import copy
 import os
 import pickle
-import re
 import weakref
 
 import pytest
@@ -13,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import ksubset.torch as kt
-import oracle
+import manual
 from conftest import needs_gpu
 from ksubset import Sampling
 
@@ -133,6 +132,16 @@ def test_manual_seed_repeats_a_step_and_so_does_a_checkpoint(way, device):
         assert_close(step(model, x, call), expected)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_refuses_a_generator(reentrant):
+    layer = kt.SampledLinear(8, 2, forward=HALF)
+    layer.seed = torch.Generator()
+    x = torch.randn(3, 8, requires_grad=True)
+    layer(x).sum().backward()
+    with pytest.raises(RuntimeError, match=r"sampled_linear: a torch\.Generator cannot be used"):
+        checkpoint(layer, x, use_reentrant=reentrant).sum().backward()
+
+
 def test_reused_memory_is_never_what_autograd_or_the_caller_holds():
     x, weight, bias = torch.randn(4, 8), torch.randn(3, 8), torch.randn(3)
     options = {"forward": HALF, "seed": 0}
@@ -244,7 +253,4 @@ def test_fixed_size_designs_never_wait_for_the_gpu(design):
 
 
 def test_the_manuals_examples_run():
-    text = (oracle.ROOT / "docs" / "sampled-layers.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    exec("\n".join(blocks), {})
+    manual.run_examples("sampled-layers.md")

@@ -12,6 +12,20 @@ Seed: TypeAlias = int | torch.Generator | None
 _INT64_END = 2**63
 
 
+def in_backward() -> bool:
+    """Whether autograd is running this code, as it does when a checkpoint recomputes."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def check_not_in_backward(function: str, what: str, remedy: str) -> None:
+    """For a source of random numbers that moves on at each call, and that no checkpoint rewinds."""
+    if in_backward():
+        raise RuntimeError(
+            f"{function}: {what} cannot be used during a backward pass, since a checkpoint that "
+            f"runs this call again would draw other numbers and get wrong gradients. {remedy}"
+        )
+
+
 def draw_state(device: torch.device | str, seed: Seed = None, function: str = "ksubset") -> Tensor:
     """int64[2] on `device`: the bits of C++'s RandomState, (seed, stream).
 
@@ -27,6 +41,7 @@ def draw_state(device: torch.device | str, seed: Seed = None, function: str = "k
             raise ValueError(
                 f"{function}: seed is a generator on {seed.device}, but the input is on {device}"
             )
+        check_not_in_backward(function, "a torch.Generator", "Pass seed=None or an integer")
         return torch.randint(_INT64_END - 1, (2,), generator=seed, dtype=torch.int64, device=device)
     bits = _seeds.word(function, "seed", seed)
     signed = bits if bits < _INT64_END else bits - 2 * _INT64_END

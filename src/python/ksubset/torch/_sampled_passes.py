@@ -117,9 +117,25 @@ def _sample(
 def _spoilt_by(grad: Tensor, choice: Choice) -> Choice:
     """A choice made before `grad` existed, with NaN scales if any of `grad` is not finite."""
     index, scale = choice
-    total = grad.detach().sum(dtype=torch.float32 if grad.dtype == torch.float16 else None)
+    # A sum could overflow, and aminmax copies what is not contiguous.
+    zero_or_nan = 0 * grad.detach().amin() + 0 * grad.detach().amax()
     # An empty slot is given item 0, at scale 0, so that an empty sample is spoilt too.
-    return index.clamp(min=0), scale + 0 * total
+    return index.clamp(min=0), scale + zero_or_nan
+
+
+def _refuse_second_derivative(_: Tensor) -> None:
+    raise RuntimeError(
+        "ksubset: a gradient sampled by grad_input or grad_weight cannot be differentiated, since "
+        "the second pass would use the same sample and be biased. Leave that option at None, or "
+        "call eval() on the layer"
+    )
+
+
+def _guarded(gradient: Tensor, choice: Choice | None) -> Tensor:
+    """`gradient`, which raises when it is differentiated if it was estimated from `choice`."""
+    if choice is not None and not torch.compiler.is_compiling() and gradient.requires_grad:
+        gradient.register_hook(_refuse_second_derivative)
+    return gradient
 
 
 @dataclass(frozen=True)
@@ -138,7 +154,7 @@ class _EstimatedGradients(torch.autograd.Function):
     `x` and `weight`. A gradient with no Sampling goes to the operand that was used, and one with a
     Sampling to the full one. `batch`, `index` and `scale` are a sample of `x` for the weight's.
 
-    All that is saved is an input, so the backward pass can be differentiated too.
+    All that is saved is an input, so the gradients that drop nothing can be differentiated too.
     """
 
     @staticmethod
@@ -175,18 +191,20 @@ class _EstimatedGradients(torch.autograd.Function):
         plan, dense = ctx.plan, ctx.plan.dense
         grads: list[Tensor | None] = [None] * 10
         if weight is not None:
-            operands = _sample(dense, GRAD_INPUT, plan.grad_input, grad, weight, state)[:2]
+            few_grad, weight, choice = _sample(
+                dense, GRAD_INPUT, plan.grad_input, grad, weight, state
+            )
             through_sample = ctx.sampled_forward and plan.grad_input is None
-            grads[3 if through_sample else 0] = dense.grad_input(*operands)
+            grads[3 if through_sample else 0] = _guarded(dense.grad_input(few_grad, weight), choice)
         if x is not None:
             if index is None:
-                operands = _sample(dense, GRAD_WEIGHT, plan.grad_weight, x, grad, state)[:2]
+                x, few_grad, choice = _sample(dense, GRAD_WEIGHT, plan.grad_weight, x, grad, state)
             else:
                 reads_all = plan.grad_weight.weights == "both"
                 choice = _spoilt_by(grad, (index, scale)) if reads_all else (index, scale)
-                operands = x, _gather(grad, choice, GRAD_WEIGHT, 1, True)
+                few_grad = _gather(grad, choice, GRAD_WEIGHT, 1, True)
             through_sample = ctx.sampled_forward and plan.grad_weight is None
-            grads[4 if through_sample else 1] = dense.grad_weight(*operands)
+            grads[4 if through_sample else 1] = _guarded(dense.grad_weight(x, few_grad), choice)
         if ctx.needs_input_grad[2]:
             grads[2] = dense.grad_bias(grad)
         return tuple(grads)
