@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import ksubset
 import ksubset.torch as kt
@@ -153,14 +154,14 @@ def test_errors_name_the_member(device):
     with pytest.raises(ValueError, match=r"ActivationEncoder: x\[1\]\[1, 2\] is inf, but only"):
         encoder((x[0], x))
     assert encoder.counters == kt.ActivationCounters()
-    with pytest.raises(TypeError, match="must be a tensor, a tuple or a list, not dict"):
-        encoder({"x": x})
+    with pytest.raises(TypeError, match="must be a tensor, a tuple, a list or a mapping, not set"):
+        encoder({x})
     with pytest.raises(TypeError, match="must be a dense tensor"):
         encoder(x.to_sparse())
     with pytest.raises(ValueError, match="exact holds 2, but x has 2 members"):
         kt.ActivationEncoder(exact=[2])((x, x))
-    with pytest.raises(TypeError, match="a dict cannot be sent"):
-        kt.send_activations((x, {}), 1)
+    with pytest.raises(TypeError, match="a set cannot be sent"):
+        kt.send_activations((x, set()), 1)
 
 
 @needs_gpu
@@ -178,15 +179,61 @@ def test_a_gpu_need_not_wait_to_report():
         encoded.check_finite()
 
 
+def test_tensors_in_mappings_are_encoded_counted_and_decoded():
+    x, mask = torch.randn(4, 10), torch.tensor([-torch.inf])
+    given = {"inner": (collections.OrderedDict(a=x),), "mask": mask}
+    encoder = kt.ActivationEncoder(bits=3, exact=[1])
+    decoded = kt.ActivationDecoder()(encoder(given))
+    assert_same(decoded, {"inner": ({"a": by_numpy(x, bits=3)},), "mask": mask})
+    assert type(decoded["inner"][0]) is collections.OrderedDict
+    assert given["inner"][0]["a"] is x
+    assert (encoder.counters.items, encoder.counters.raw_bytes) == (4, 164)
+    with pytest.raises(ValueError, match=r"x\['mask'\]\[0\] is -inf"):
+        kt.ActivationEncoder()(given)
+
+
+def test_a_view_is_pickled_without_the_rest_of_its_storage():
+    x = torch.randn(1000, 10)[3:4]
+    pickled = pickle.dumps(kt.ActivationEncoder(bits=0)(x))
+    assert len(pickled) < 1000
+    assert_same(pickle.loads(pickled).dequantize(), x)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_rounds_alike_and_counts_once_or_is_refused(reentrant):
+    def step(seed, call):
+        torch.manual_seed(0)
+        ends = kt.ActivationEncoder("stochastic", 2, seed=seed), kt.ActivationDecoder()
+        model = nn.Sequential(*ends, nn.Linear(8, 8))
+        call(model, torch.randn(4, 8, requires_grad=True)).sum().backward()
+        assert [end.counters.items for end in ends] == [4, 4]
+        return model[2].weight.grad
+
+    def checkpointed(model, x):
+        return checkpoint(model, x, use_reentrant=reentrant)
+
+    assert_same(step(None, checkpointed), step(None, nn.Module.__call__))
+    with pytest.raises(RuntimeError, match="with a seed cannot be used during a backward pass"):
+        step(1, checkpointed)
+
+
+def test_gradients_encoded_in_a_hook_are_counted():
+    x, encoder = torch.randn(4, 8, requires_grad=True), kt.ActivationEncoder()
+    x.register_hook(lambda grad: encoder(grad).dequantize())
+    x.square().sum().backward()
+    assert encoder.counters.items == 4
+
+
 WIDTHS = [8, 3, 0]
 
 
 def first_stage(weight):
-    return weight.sin(), torch.tensor([True, False]), [None, 2.5], weight[0].bfloat16(), weight[:0]
+    more = {"half": weight[0].bfloat16(), (1, 2): weight[:0]}
+    return weight.sin(), torch.tensor([True, False]), [None, 2.5], more
 
 
-def second_stage(y, flags, _, half, empty):
-    return y[flags].square().sum() + half.sum() + empty.sum()
+def second_stage(y, flags, _, more):
+    return y[flags].square().sum() + more["half"].sum() + more[1, 2].sum()
 
 
 def join_group(rank, store):

@@ -1,7 +1,7 @@
 """Encoded activations between two processes: a length, a JSON header, and each tensor's bytes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -19,7 +19,8 @@ def send_activations(value: Any, dst: int, *, group: "dist.ProcessGroup | None" 
     """Sends what an `ActivationEncoder` returned to rank `dst`, which calls `recv_activations`.
 
     The receiver needs to know no shape, dtype or width. Besides quantised and plain tensors, the
-    value may hold None, bools, numbers and strings, in tuples and lists. Nothing is pickled.
+    value may hold None, bools, numbers and strings, in tuples, lists and mappings, which arrive as
+    dicts. Nothing is pickled.
     """
     header, tensors = _split(value, _refuse)
     for tensor in tensors:
@@ -59,6 +60,8 @@ def recv_activations(
             return tuple(map(join, node["tuple"]))
         if "list" in node:
             return list(map(join, node["list"]))
+        if "dict" in node:
+            return {join(key): join(member) for key, member in node["dict"]}
         return rebuilt(node, receive(*described_data(node)).to(wire if device is None else device))
 
     length = torch.empty(1, dtype=torch.int64, device=wire)
@@ -88,6 +91,8 @@ def _split(value: Any, other: Callable[[Any], None]) -> tuple[bytes, list[Tensor
             return description(node)
         if isinstance(node, tuple | list):
             return {"tuple" if isinstance(node, tuple) else "list": list(map(describe, node))}
+        if isinstance(node, Mapping):
+            return {"dict": [[describe(key), describe(member)] for key, member in node.items()]}
         return node if isinstance(node, bool | int | float | str | None) else other(node)
 
     return json.dumps([_VERSION, describe(value)], separators=(",", ":")).encode(), tensors
@@ -96,7 +101,7 @@ def _split(value: Any, other: Callable[[Any], None]) -> tuple[bytes, list[Tensor
 def _refuse(member: Any) -> None:
     raise TypeError(
         f"send_activations: a {type(member).__name__} cannot be sent; tensors, None, bools, "
-        "numbers and strings can, in tuples and lists"
+        "numbers and strings can, in tuples, lists and mappings"
     )
 
 

@@ -1,7 +1,8 @@
 """Quantised activations at the boundary between two stages of a pipeline."""
 
+import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from ksubset import _checks, _seeds
 from ksubset._code_format import Clipping, CodeFormat, Scheme, not_finite
 from ksubset.torch._activation_transport import recv_activations, send_activations, wire_bytes
 from ksubset.torch._quantized_tensor import QuantizedTensor, first_not_finite, quantized
-from ksubset.torch._random import draw_state
+from ksubset.torch._random import check_not_in_backward, draw_state, in_backward
 from ksubset.torch._tensors import check_floats
 
 __all__ = [
@@ -26,6 +27,9 @@ __all__ = [
 ]
 
 _QUANTIZED_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+# The positions and keys that lead to a member.
+_Path = tuple[Any, ...]
 
 
 @dataclasses.dataclass
@@ -46,11 +50,12 @@ class ActivationCounters:
 
 
 class ActivationEncoder(nn.Module):
-    """Turns each floating-point tensor into a `QuantizedTensor`, alone or in tuples and lists.
+    """Turns each float tensor into a `QuantizedTensor`, alone or in tuples, lists and mappings.
 
     Other members pass through, and so do those at the positions in `exact`, such as a mask that
     holds -inf. The options are those of `ksubset.quantize`. `bits` may be set between calls.
-    Without a `seed`, stochastic rounding draws from torch's generator for the device.
+    Without a `seed`, stochastic rounding draws from torch's generator for the device. With one
+    it raises under activation checkpointing, which would round a second time in another way.
 
     NaN and infinity raise ValueError. On a GPU that means waiting for the kernels; with
     `synchronize=False` nothing waits, and `QuantizedTensor.check_finite` tells later.
@@ -106,16 +111,16 @@ class ActivationEncoder(nn.Module):
         return self(output)
 
     def _encode(self, activations: Any) -> Any:
-        if not isinstance(activations, Tensor | tuple | list):
+        if not isinstance(activations, Tensor | tuple | list | Mapping):
             raise TypeError(
-                "ActivationEncoder: x must be a tensor, a tuple or a list, not "
+                "ActivationEncoder: x must be a tensor, a tuple, a list or a mapping, not "
                 f"{type(activations).__name__}"
             )
         form = self._format(self._bits)
         exact = self._exact_positions(activations)
-        made: list[tuple[tuple[int, ...], Tensor, QuantizedTensor]] = []
+        made: list[tuple[_Path, Tensor, QuantizedTensor]] = []
 
-        def encode(path: tuple[int, ...], x: Any) -> Any:
+        def encode(path: _Path, x: Any) -> Any:
             if not isinstance(x, Tensor) or x.dtype not in _QUANTIZED_DTYPES or path[:1] in exact:
                 return x
             check_floats("ActivationEncoder", _name(path), x)
@@ -132,19 +137,23 @@ class ActivationEncoder(nn.Module):
         _count(self.counters, encoded)
         return encoded
 
-    def _exact_positions(self, activations: Any) -> set[tuple[int, ...]]:
+    def _exact_positions(self, activations: Any) -> set[_Path]:
         length = 0 if isinstance(activations, Tensor) else len(activations)
         for at in self._exact:
             if not -length <= at < length:
                 raise ValueError(f"ActivationEncoder: exact holds {at}, but x has {length} members")
-        return {(at % length,) for at in self._exact}
+        keys = list(activations) if isinstance(activations, Mapping) else range(length)
+        return {(keys[at],) for at in self._exact}
 
     def _random_state(self, form: CodeFormat, x: Tensor) -> tuple[Tensor | None, int]:
         if form.scheme != "stochastic" or form.bits == 0:
             return None, 0
+        if self._seed is None:
+            return draw_state(x.device), 0
+        remedy = "Leave seed out, and call torch.manual_seed"
+        check_not_in_backward("ActivationEncoder", "stochastic rounding with a seed", remedy)
         self._stream += 1
-        # A stream that counts calls would differ when a checkpoint runs this again.
-        return draw_state(x.device, self._seed), 0 if self._seed is None else self._stream - 1
+        return draw_state(x.device, self._seed), self._stream - 1
 
 
 class ActivationDecoder(nn.Module):
@@ -181,8 +190,18 @@ def _uncompiled(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return torch.compiler.disable(function) if is_dynamo_compiling() else function
 
 
-def _map(change: Callable[[tuple[int, ...], Any], Any], x: Any, path: tuple[int, ...] = ()) -> Any:
-    """`x` with `change(path, member)` for each member of its tuples and lists, at any depth."""
+def _map(change: Callable[[_Path, Any], Any], x: Any, path: _Path = ()) -> Any:
+    """`x` with `change(path, member)` for each member of its tuples, lists and mappings."""
+    if isinstance(x, Mapping):
+        values = {key: _map(change, member, (*path, key)) for key, member in x.items()}
+        if all(values[key] is member for key, member in x.items()):
+            return x
+        if not isinstance(x, dict):
+            return values
+        same_kind = copy.copy(x)
+        for key, value in values.items():  # Some subclasses refuse update().
+            same_kind[key] = value
+        return same_kind
     if not isinstance(x, tuple | list):
         return change(path, x)
     members = [_map(change, member, (*path, at)) for at, member in enumerate(x)]
@@ -191,14 +210,17 @@ def _map(change: Callable[[tuple[int, ...], Any], Any], x: Any, path: tuple[int,
     return type(x)(*members) if hasattr(x, "_fields") else type(x)(members)
 
 
-def _name(path: tuple[int, ...]) -> str:
-    return "x" + "".join(f"[{at}]" for at in path)
+def _name(path: _Path) -> str:
+    return "x" + "".join(f"[{at!r}]" for at in path)
 
 
 def _count(counters: ActivationCounters, encoded: Any) -> None:
+    # A checkpoint recomputes with gradients on. A hook that encodes gradients has them off.
+    if in_backward() and torch.is_grad_enabled():
+        return
     tensors: list[Tensor | QuantizedTensor] = []
 
-    def note(_: tuple[int, ...], x: Any) -> Any:
+    def note(_: _Path, x: Any) -> Any:
         if isinstance(x, Tensor | QuantizedTensor):
             tensors.append(x)
         return x

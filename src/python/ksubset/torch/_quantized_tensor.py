@@ -68,7 +68,10 @@ class QuantizedTensor:
         return _straight_through(self.anchor, self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"description": description(self), "data": self.data.detach()}
+        data = self.data.detach()
+        if data.untyped_storage().nbytes() > data.nbytes:
+            data = data.clone()  # A view is pickled with all of its storage.
+        return {"description": description(self), "data": data}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(rebuilt(state["description"], state["data"])))
