@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <type_traits>
 
 #include "cli/console.hpp"
+#include "cli/sample_totals.hpp"
 #include "io/fields.hpp"
 #include "io/open.hpp"
 
@@ -26,25 +27,28 @@ class WeightCollector {
     // Not all that a header claims, since a pipe has yet to show that it holds so much.
     constexpr Index kMostReserved = Index{1} << 26;
     weights_.reserve(std::clamp<Index>(info_.rows, 0, kMostReserved));
-    Index steady_lines = 0;
     for (MatrixView<const T> block = next(); block.rows > 0; block = next()) {
       for (Index row = 0; row < block.rows; ++row) {
-        const Index line = reader_.source_of(row).line;
+        const io::Cell source = reader_.source_of(row);
+        const Index line = source.line;
         // A table of one column spells a missing value as a blank line.
-        if (!weights_.empty() && line == last_line_ + 1) ++steady_lines;
         if (!weights_.empty() && line > last_line_ + 1 && gap_line_ == 0) gap_line_ = line;
+        last_says_total_ = line > 0 && says_total(source.field);
+        if (last_says_total_ && total_rows_++ == 0) first_total_line_ = line;
         add(block(row, 0), line);
       }
-      last_text_ = reader_.source_of(block.rows - 1).field;
       if (names == nullptr) continue;
       for (const io::Cell& cell : names->read(block.rows)) list_.names.push_back(name_in(cell));
     }
-    if (gap_line_ > 0 && steady_lines > 0) {
+    if (gap_line_ > 0) {
       notify_(io::at_line(info_.name, gap_line_) +
               ": from here on, indices count rows and not lines; blank lines and comments are no "
               "items");
     }
-    look_for_total();
+    // Only text has totals, and it is read as double.
+    if constexpr (std::is_same_v<T, double>) {
+      if (last_line_ > 0) look_for_totals();
+    }
   }
 
   /// `wanted` is from 1, or 0 if there must be only one row.
@@ -88,23 +92,27 @@ class WeightCollector {
   }
 
   /// A spreadsheet's sum under the column would take half of all the weight.
-  void look_for_total() {
+  void look_for_totals() {
     constexpr Index kFewestUnlabelled = 4;
-    if (last_line_ == 0 || weights_.size() < 3) return;
-    const double others = std::accumulate(weights_.begin(), weights_.end() - 1, 0.0);
-    if (!(std::abs(weights_.back() - others) < 1e-4 * others)) return;
     const std::string where = io::at_line(info_.name, last_line_);
-    const std::string words = io::fold(io::to_utf8(last_text_));
-    if (words.find("total") != std::string::npos || words.find("sum") != std::string::npos) {
+    const bool adds_up = last_is_sum(weights_);
+    // A word that every row has marks none of them.
+    if (adds_up && last_says_total_ && total_rows_ < std::ssize(weights_)) {
       notify_(where + ": left out, as it is the total of the other rows");
+      list_.positive -= weights_.back() > 0 ? 1 : 0;
       weights_.pop_back();
       if (!list_.names.empty()) list_.names.pop_back();
-      --list_.positive;
-    } else if (std::ssize(weights_) >= kFewestUnlabelled) {
+      --total_rows_;
+    } else if (adds_up && std::ssize(weights_) >= kFewestUnlabelled) {
       notify_(where +
               ": taken for an item, but its weight is the sum of the others; if it is a total, "
               "remove it");
     }
+    if (total_rows_ == 0) return;
+    notify_(io::concat(io::at_line(info_.name, first_total_line_),
+                       ": taken for an item, but is labelled as a total",
+                       total_rows_ > 1 ? ", like " + io::counted(total_rows_ - 1, "later row") : "",
+                       "; if it is one, remove it"));
   }
 
   [[noreturn]] void refuse_matrix() const {
@@ -123,7 +131,9 @@ class WeightCollector {
   std::vector<T>& weights_;
   Progress progress_;
   Index last_line_ = 0;
-  std::string last_text_;
+  bool last_says_total_ = false;
+  Index total_rows_ = 0;
+  Index first_total_line_ = 0;
   Index gap_line_ = 0;
 };
 

@@ -87,6 +87,41 @@ std::optional<double> parse_number(std::string_view field, bool decimal_comma) {
   return value;
 }
 
+bool is_formatted_number(std::string_view field) {
+  constexpr std::string_view kDigits = "0123456789";
+  constexpr auto kSigns = std::to_array<std::string_view>(
+      {"$", "%", "\u20ac", "\u00a3", "\u00a5", "\u00a2", "\u20b9", "\u20a9", "\u20bd", "\u20ba",
+       "\u20aa", "\u20b1", "\u20ab", "\u0e3f", "\u2030", "\uff05", "\uffe5", "\u5143", "\u5186"});
+  constexpr auto kCodes = std::to_array<std::string_view>(
+      {"usd", "eur", "gbp", "chf", "jpy", "cny", "inr", "cad", "aud", "sek", "nok", "dkk", "pln",
+       "fr", "kr", "rs", "z\u0142", "k\u010d"});
+  std::string text = fold(field_text(field));
+  for (const std::string_view mark : {"\u00a0", "\u202f", "\u2019"}) {
+    for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at + 1)) {
+      text.replace(at, mark.size(), " ");
+    }
+  }
+  const std::size_t first = text.find_first_of(kDigits);
+  if (first == std::string::npos || is_number(field)) return false;
+  const std::string number = text.substr(first, text.find_last_of(kDigits) + 1 - first);
+  if (number.find_first_not_of("0123456789.,' ") != std::string::npos) return false;
+
+  std::string unit = text.erase(first, number.size());
+  std::erase_if(
+      unit, [](char c) { return std::string_view(" .+-()").find(c) != std::string_view::npos; });
+  if (unit.empty()) {
+    const std::size_t mark = number.find_first_not_of(kDigits);
+    return mark <= 3 && number[0] != '0' &&
+           std::min(number.find_first_not_of(kDigits, mark + 1), number.size()) == mark + 4;
+  }
+  // A sign may have a few letters beside it, as in "US$5" and "$5bn".
+  const auto is_unit = [&](std::string_view sign) {
+    return unit.size() <= sign.size() + 3 && unit.find(sign) != std::string::npos;
+  };
+  return std::any_of(kSigns.begin(), kSigns.end(), is_unit) ||
+         std::find(kCodes.begin(), kCodes.end(), unit) != kCodes.end();
+}
+
 std::optional<Index> parse_integer(std::string_view field) {
   const std::string_view text = unwrap(field);
   Index value = 0;

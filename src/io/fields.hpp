@@ -108,6 +108,9 @@ inline bool is_number(std::string_view field) {
   return parse_number(field, false) || parse_number(field, true);
 }
 
+/// Whether a field is a number as spreadsheets show it: "$5", "5 EUR", "2.5%" or "1,234,567".
+bool is_formatted_number(std::string_view field);
+
 /// Digits alone, perhaps after a minus sign.
 std::optional<Index> parse_integer(std::string_view field);
 

@@ -53,8 +53,13 @@ Extent scan_record(std::string_view text) {
 
 }  // namespace
 
-RecordReader::RecordReader(Input input, Index skip_lines, Index batch_bytes)
-    : input_(std::move(input)), skip_lines_(skip_lines), batch_bytes_(batch_bytes) {
+bool Record::is_empty_cell() const { return trim(text) == "\"\""; }
+
+RecordReader::RecordReader(Input input, Index skip_lines, Index batch_bytes, bool keep_empty_cells)
+    : input_(std::move(input)),
+      skip_lines_(skip_lines),
+      batch_bytes_(batch_bytes),
+      keep_empty_cells_(keep_empty_cells) {
   detect_encoding();
   take_sample();
 }
@@ -109,7 +114,8 @@ void RecordReader::cut_batch(Index most) {
   batch_.clear();
   while (std::ssize(batch_) < most) {
     if (Record record; cut_record(record)) {
-      if (record.line > skip_lines_ && !is_blank(record.text)) batch_.push_back(record);
+      const bool kept = !is_blank(record.text) || (keep_empty_cells_ && record.is_empty_cell());
+      if (record.line > skip_lines_ && kept) batch_.push_back(record);
     } else if (batch_.empty() && !at_end_) {
       refill();  // It moves the text, so not once a record points there.
     } else {

@@ -19,13 +19,16 @@ struct Record {
 
   /// Whether it starts as a comment does.
   [[nodiscard]] bool has_comment_mark() const { return text.starts_with("# "); }
+  /// Whether it is `""`, as CSV writers spell a missing value in a table of one column.
+  [[nodiscard]] bool is_empty_cell() const;
 };
 
 /// Cuts a text file into records. It takes UTF-8, single-byte encodings and UTF-16, and any mix of
 /// LF, CRLF and CR. Blank lines, lines of bare separators and Markdown fences are passed over.
 class RecordReader {
  public:
-  RecordReader(Input input, Index skip_lines, Index batch_bytes);
+  /// Unless `keep_empty_cells`, a line `""` counts as blank.
+  RecordReader(Input input, Index skip_lines, Index batch_bytes, bool keep_empty_cells = false);
 
   [[nodiscard]] const std::string& name() const { return input_.name(); }
   /// As MatrixReader::progress.
@@ -51,6 +54,7 @@ class RecordReader {
   Input input_;
   Index skip_lines_;
   Index batch_bytes_;
+  bool keep_empty_cells_;
   bool is_utf16_ = false;
   bool big_endian_ = false;
   char32_t high_surrogate_ = 0;

@@ -108,6 +108,7 @@ struct Line {
   Index number = 0;
   /// It is split all the same, since numpy.savetxt writes its header as a comment.
   bool is_comment = false;
+  bool is_empty_cell = false;
   std::vector<std::string_view> fields;
   std::vector<Kind> kinds;
 
@@ -158,6 +159,7 @@ class Detector {
       Line& line = lines_.emplace_back();
       line.is_comment = record.has_comment_mark();
       if (line.is_comment) record.text.remove_prefix(2);
+      line.is_empty_cell = record.is_empty_cell();
       line.number = record.line;
       line.fields = split(file, record, layout_.delimiter);
       for (const std::string_view field : line.fields) line.kinds.push_back(kind_of(field));
@@ -171,6 +173,7 @@ class Detector {
     lines_.erase(std::remove_if(lines_.begin() + layout_.first_row, lines_.end(),
                                 [](const Line& line) { return line.is_comment; }),
                  lines_.end());
+    if (options_.is_list) check_unnamed_fields();
     assign_roles();
     choose_decimal_mark();
     return std::move(layout_);
@@ -334,6 +337,8 @@ class Detector {
   [[nodiscard]] bool is_damaged_row(Index index) const {
     const Line& line = lines_[index];
     const Line& last = lines_.back();
+    if (line.is_empty_cell)
+      return last.size() == 1 && (index > 0 || options_.header != Choice::yes);
     if (index == 0 || line.is_comment || line.size() != last.size() ||
         lines_[index - 1].width() != last.width()) {
       return false;
@@ -427,7 +432,7 @@ class Detector {
 
   /// A title that a spreadsheet has padded with separators has the fields, but not the names.
   [[nodiscard]] bool fits_as_header(const Line& line) const {
-    const Index width = rows()[0].width();
+    const Index width = rows()[0].is_empty_cell ? 1 : rows()[0].width();
     return line.width() == width || lacks_index_name(line) ||
            (line.size() == rows()[0].size() && line.width() > 1) ||
            (line.width() > 2 && 2 * line.width() > width);
@@ -440,8 +445,53 @@ class Detector {
     }
     layout_.first_row = index + 1;
     layout_.model_line = header.number;
-    if (lacks_index_name(header)) layout_.names.emplace_back();
+    has_short_header_ = lacks_index_name(header);
+    if (has_short_header_) layout_.names.emplace_back();
     for (const std::string_view field : header.fields) layout_.names.push_back(field_text(field));
+  }
+
+  /// Whether a field and the next could be one number, such as 1,200 or $1,200.50, cut at its
+  /// comma.
+  [[nodiscard]] static bool could_be_cut_number(const Line& row, Index column) {
+    const std::string_view head = row.fields[column];
+    const std::string_view tail = row.fields[column + 1];
+    if (head.empty() || head.data() + head.size() + 1 != tail.data()) return false;
+    const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+    const auto before = std::find_if_not(head.rbegin(), head.rend(), is_digit) - head.rbegin();
+    const auto after = std::find_if_not(tail.begin(), tail.end(), is_digit) - tail.begin();
+    if (before < 1 || before > 3 || after != 3 || head[head.size() - before] == '0') return false;
+    return (parse_integer(head) ||
+            (is_formatted_number(head) && head.find('.') == std::string_view::npos)) &&
+           (is_number(tail) || is_formatted_number(tail));
+  }
+
+  /// A field that the header does not name may be R's row name, or the rest of a number.
+  void check_unnamed_fields() const {
+    const Index columns = std::ssize(layout_.names);
+    const Line& first = rows()[0];
+    // R quotes its row numbers. Under a single name, --delimiter says that there are two fields.
+    const bool has_row_numbers =
+        has_short_header_ && ((first.fields[0].starts_with('"') && first.is_numeric(0)) ||
+                              (columns == 2 && options_.delimiter != '\0'));
+    const bool may_be_cut = layout_.delimiter == ',' && !has_row_numbers;
+    for (Index column = 0; may_be_cut && column + 1 < std::min(columns, first.size()); ++column) {
+      if (!has_short_header_ &&
+          (layout_.names[column].empty() || !layout_.names[column + 1].empty()))
+        continue;
+      const auto fits = [&](const Line& row) {
+        return row.width() <= column + 1 || could_be_cut_number(row, column);
+      };
+      if (could_be_cut_number(first, column) && std::all_of(rows().begin(), rows().end(), fits)) {
+        fail(at_line(file_, first.number), "has more fields than the header has names, and ",
+             quote(concat(first.fields[column], ',', first.fields[column + 1])),
+             " may have a thousands separator; save the file without those, or name every column");
+      }
+    }
+    if (has_short_header_) {
+      options_.notify(at_line(file_, layout_.model_line) +
+                      ": is one name short, so the first column was taken for row names, as R "
+                      "writes them, and the names for those of the other columns");
+    }
   }
 
   /// What a column is judged against.
@@ -525,6 +575,51 @@ class Detector {
         ", despite only whole numbers in the first rows; --skip-column leaves a column out"));
   }
 
+  /// Amounts and shares are likelier to be the list than the years or postcodes beside them.
+  void refuse_formatted_column(Index column) const {
+    Index formatted = 0;
+    std::string example;
+    for (const Line& row : rows()) {
+      if (row.kind(column) != Kind::text || !is_formatted_number(row.fields[column])) continue;
+      if (formatted++ > 0) continue;
+      example = concat(at_line(file_, row.number), ": ", describe_column(layout_, column), " is ",
+                       quote(field_text(row.fields[column])));
+    }
+    if (formatted > 0 && 2 * formatted >= count_in_column(column, Kind::text)) {
+      throw FileError(example +
+                      "; to use that column, save it as plain numbers, without currency or percent "
+                      "signs or thousands separators; to use another, give --column");
+    }
+  }
+
+  /// Says which column was picked, if there was a choice.
+  void note_list_column(Index picked, const std::vector<bool>& settled,
+                        std::string_view why) const {
+    for (Index column = 0; column < std::ssize(settled); ++column) {
+      if (column == picked || settled[column] ||
+          count_in_column(column, Kind::empty) == std::ssize(rows())) {
+        continue;
+      }
+      return options_.notify(concat(file_, ": read ", describe_column(layout_, picked), why));
+    }
+  }
+
+  /// A header whose name for the list is a number, such as a year, looks just like a row.
+  void note_possible_header(Index column) const {
+    if (!layout_.names.empty() || options_.header != Choice::detect || rows().size() == 1) return;
+    const auto is_year = [column](const Line& row) {
+      const Index value =
+          row.is_numeric(column) ? parse_integer(row.fields[column]).value_or(0) : 0;
+      return value >= 1800 && value <= 2100;
+    };
+    const Line& first = rows()[0];
+    if (first.is_numeric(column) &&
+        (first.numbers() < first.width() || (is_year(first) && !is_year(rows()[1])))) {
+      options_.notify(at_line(file_, first.number) +
+                      ": taken for a row; if it is a header, give --header yes");
+    }
+  }
+
   /// The columns that could hold a list: those with numbers, less any index or id beside them.
   [[nodiscard]] std::vector<Index> list_candidates(const std::vector<bool>& settled,
                                                    Index unnamed) const {
@@ -534,6 +629,7 @@ class Detector {
     for (Index column = unnamed; column < std::ssize(settled); ++column) {
       const Index numbers =
           count_in_column(column, Kind::integer) + count_in_column(column, Kind::fraction);
+      if (!settled[column]) refuse_formatted_column(column);
       if (settled[column] ? layout_.roles[column] != Role::number
                           : numbers == 0 || count_in_column(column, Kind::text) > numbers) {
         continue;
@@ -549,6 +645,8 @@ class Detector {
     if (likely.size() == 1 && numeric.size() > 1) {
       options_.notify(concat(file_, ": read ", describe_column(layout_, likely[0]),
                              ", and took the other numbers for ids; --column picks another"));
+    } else if (likely.size() == 1 || (numeric.size() == 1 && layout_.names.empty())) {
+      note_list_column(numeric[0], settled, ", the only one of plain numbers");
     }
     if (likely.empty() && numeric.size() == 1 && !layout_.names.empty()) {
       options_.notify(concat(file_, ": read ", describe_column(layout_, numeric[0]),
@@ -573,6 +671,8 @@ class Detector {
         usual.push_back(column);
       }
     }
+    if (usual.size() == 1)
+      note_list_column(usual[0], settled, ", going by its name; --column picks another");
     if (!usual.empty() || rows().size() == 1) return usual;
     return list_candidates(settled, unnamed);
   }
@@ -618,6 +718,7 @@ class Detector {
                                     [](const std::string& name) { return !name.empty(); });
     if (options_.is_list) {
       const std::vector<Index> list = list_columns(where, settled, named - layout_.names.begin());
+      if (list.size() == 1) note_possible_header(list[0]);
       if (!list.empty()) return keep_only(where, list);
     }
     Surroundings around{.row_width = rows()[0].width(),
@@ -724,6 +825,7 @@ class Detector {
   const MatrixOptions& options_;
   std::vector<Line> lines_;
   TableLayout layout_;
+  bool has_short_header_ = false;
 };
 
 }  // namespace

@@ -38,6 +38,9 @@ std::string why_not_a_number(std::string_view field, bool decimal_comma, bool is
   std::erase_if(digits, [](char c) {
     return std::string_view(".,' \u00a0\u202f").find(c) != std::string_view::npos;
   });
+  if (is_list && !parse_integer(digits) && is_formatted_number(field)) {
+    return concat("is ", quote(text), ", which is not a number; save the file with plain numbers");
+  }
   return concat("is ", quote(text), ", which is not a number",
                 parse_integer(digits) ? "; save the file without thousands separators" : "",
                 is_list ? "" : "; if the column is not a class, give --skip-column");
@@ -59,7 +62,8 @@ class TableReader final : public MatrixReader {
   TableReader(Input input, const MatrixOptions& options)
       : executor_(options.executor),
         records_(std::move(input), options.skip_lines,
-                 kMiB * (executor_ == nullptr ? 1 : std::min(executor_->threads(), 64))),
+                 kMiB * (executor_ == nullptr ? 1 : std::min(executor_->threads(), 64)),
+                 options.is_list),
         layout_(detect_layout(records_.name(), records_.sample(), options)),
         has_side_(!options.side_column.empty()),
         is_list_(options.is_list) {

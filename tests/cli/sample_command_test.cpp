@@ -189,8 +189,9 @@ TEST_F(SampleCommand, AnOutputIsWholeOrUntouched) {
 
 TEST_F(SampleCommand, DoubtfulReadingsAreNoted) {
   expect_told("0\n0.5\n0.25\n", "-k 1", 0, "w:1: taken for a row; if it is pandas' header");
-  expect_told("size\n4\n5\n\"\"\n7\n", "-k 1", 0, "w:5: from here on, indices count rows");
-  expect_told("size\n\"\"\n5\n7\n", "-k 1", 0, "w:3: taken for the first row; the blank line");
+  expect_told("size\n4\n5\n\n7\n", "-k 1", 0, "w:5: from here on, indices count rows");
+  expect_told("weight\n1\n\n3\n", "-k 1", 0, "w:4: from here on, indices count rows");
+  expect_told("size\n\n5\n7\n", "-k 1", 0, "w:3: taken for the first row; the blank line");
   expect_told("$4\n5\n7\n", "-k 1", 0, "w:2: taken for the first row");
   expect_told(",5,7", "-k 1", 0, "left out column 1, which is empty");
   expect_told("town,id\nBern,351\nZug,1711\n", "-k 1", 0, "looks like ids");
@@ -198,6 +199,74 @@ TEST_F(SampleCommand, DoubtfulReadingsAreNoted) {
   expect_told("a,2\nb,5\nc,7\nTotal,14\n", "-k 1", 0, "w:4: left out");
   expect_weights("a,2\nb,5\nc,7\nTotal,14\n", "", {2, 5, 7});
   expect_weights("sum,2\nof,5\ntotal,8\n", "", {2, 5, 8});
+}
+
+TEST_F(SampleCommand, APickedColumnIsNamed) {
+  expect_told("year,sales\n2020,low\n2021,high\n", "-k 1", 0, "read column 1 (\"year\")");
+  expect_told("price,weight\n$5,1\n$6,3\n", "-k 1", 0, "read column 2 (\"weight\")");
+  expect_told("a,1\nb,2\nc,3\n", "-k 1", 0, "read column 2");
+  expect_weights("day,code,size\n01.02.2020,A1,1\n02.02.2020,B2,3\n", "", {1, 3});
+  for (const char* file : {"town,size\nA,1\nB,3\n", "town,weight\nA,1\nB,3\n"}) {
+    scratch.write("w", file);
+    EXPECT_EQ(run("w -k 1 --seed 1 --name-column town").err, "");
+    EXPECT_EQ(run("w -k 1 --seed 1 --column 2").err, "");
+  }
+}
+
+TEST_F(SampleCommand, FormattedNumbersAreNotPassedOver) {
+  for (const char* cell : {"$5", "1%", "\"2,5 %\"", "5\u00a0\u20ac", "\2435", "CHF 5.50", "US$5m",
+                           "\"$1,200.50\"", "\"1,234,567\"", "1'200"}) {
+    const std::string file = io::concat("year,sales\n2020,", cell, "\n2021,", cell, '\n');
+    expect_told(file, "-k 1", 1, "w:2: column 2 (\"sales\") is ");
+  }
+  const std::string shares = "zip,share\n8001,1%\n8002,2%\n9003,97%\n";
+  expect_told(shares, "-k 1", 1, "to use another, give --column");
+  expect_told(shares, "-k 1 --column share", 1, "save the file with plain numbers");
+  expect_weights(shares, "--column zip", {8001, 8002, 9003});
+  expect_weights(shares, "--skip-column share", {8001, 8002, 9003});
+}
+
+TEST_F(SampleCommand, TotalsAreLeftOutOrNoted) {
+  expect_weights("town,weight\nA,33.3\nB,33.3\nC,33.3\nTotal,100.0\n", "", {33.3, 33.3, 33.3});
+  expect_weights("A,33\nB,33\nC,33\nGRAND TOTAL:,100\n", "", {33, 33, 33});
+  expect_weights("A,33.3\nB,33.3\nC,31.3\nTotal,100\n", "", {33.3, 33.3, 31.3, 100});
+  expect_weights("A,total,1\nB,total,2\nC,total,3\n", "", {1, 2, 3});
+  for (const char* name : {"Sumatra", "Consumer goods", "Totalizer", "Sum\u00e9"}) {
+    expect_weights(io::concat("A,1\nB,2\n", name, ",3\n"), "", {1, 2, 3});
+  }
+  const std::string note = ": taken for an item, but is labelled as a total";
+  expect_told("town,weight\nTotal,3\nA,1\nB,2\n", "-k 1", 0, "w:2" + note);
+  expect_told("A,1\nB,2\nTotal,9\n", "-k 1", 0, "w:3" + note);
+  expect_told("A,1\nSubtotal,1\nB,2\nSum,3\n", "-k 1", 0, "w:2" + note + ", like 1 later row");
+}
+
+TEST_F(SampleCommand, AShortHeaderMayHideThousands) {
+  for (const char* file :
+       {"town,weight\nA,1,200\nB,3,400\n", "town,weight,\nA,1,200\nB,3,400\n",
+        "town,weight\nA,$1,200.50\nB,$3,400.00\n", "weight,town\n1,200,A\n2,400,B\n"}) {
+    for (const char* arguments : {"-k 1", "-k 1 --column weight"}) {
+      expect_told(file, arguments, 1, "may have a thousands separator");
+    }
+  }
+  expect_told("area,weight\nA,1,20\nB,3,400\n", "-k 1", 0, "w:1: is one name short");
+  expect_weights("\"a\",\"weight\"\n\"1\",1,200\n\"2\",3,400\n", "", {200, 400});
+  expect_weights("size\n1,200\n2,400\n", "--delimiter comma", {200, 400});
+}
+
+TEST_F(SampleCommand, AnEmptyCellAloneOnItsLineIsAnError) {
+  expect_told("weight\n1\n\"\"\n3\n", "-k 1", 1, "w:3: column 1 (\"weight\") is empty");
+  expect_told("size\n\"\"\n\"\"\n3\n", "-k 1", 1, "w:2: column 1 (\"size\") is empty");
+  expect_told("size\r\n1\r\n\"\"\r\n", "-k 1", 1, "w:3: column 1 (\"size\") is empty");
+  expect_told("\"\"\n1\n3\n", "-k 1", 1, "w:1: column 1 is empty");
+  expect_told("\"\"\n", "-k 1", 1, "found no row of numbers");
+}
+
+TEST_F(SampleCommand, ANumberThatMayBeAHeaderIsNoted) {
+  for (const char* file : {"town,2020\nA,1\nB,3\n", ",2020\nA,1\nB,3\n", "2020\n1\n3\n"}) {
+    expect_told(file, "-k 1", 0, "w:1: taken for a row; if it is a header, give --header yes");
+    expect_weights(file, "--header yes", {1, 3});
+    EXPECT_EQ(run("w -k 1 --header no").err.find("--header"), std::string::npos);
+  }
 }
 
 TEST_F(SampleCommand, BadFilesAreExplained) {
