@@ -72,15 +72,13 @@ RowsResult each_row(const Execution& execution, Index rows, Index cost, Make mak
   for (Index i = 0; i < values.cols; ++i) {
     const double value = values.get(row, i);
     if (!(value >= least && value < kInf)) {
-      fail(function, name, "[", prefix.c_str(), i, "] is ",
-           value != value ? kNaN : value, ", but ", name, " must be finite",
-           logits ? " or -inf" : " and at least 0");
+      fail(function, name, "[", prefix.c_str(), i, "] is ", value != value ? kNaN : value, ", but ",
+           name, " must be finite", logits ? " or -inf" : " and at least 0");
     }
     drawable += value > least ? 1 : 0;
   }
   fail(function, "k is ", k, ", but only ", drawable, " of the ", values.cols, " ", name,
-       place.c_str(), drawable == 1 ? " is " : " are ",
-       logits ? "finite" : "positive");
+       place.c_str(), drawable == 1 ? " is " : " are ", logits ? "finite" : "positive");
 }
 
 /// The fault that a call must report, given what `lenient` forgives.
