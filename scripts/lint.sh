@@ -42,7 +42,9 @@ done
 
 tidy() {
   local flags=(-p "$build/lint")
-  if [[ $1 == */tests/consumer/* || $1 == *.cu ]]; then # These have no command that clang can follow.
+  if [[ $1 == */bench/CMakeFiles/* ]]; then # The analyser cannot see that a registry keeps each benchmark.
+    flags+=(--checks=-clang-analyzer-cplusplus.NewDeleteLeaks)
+  elif [[ $1 == */tests/consumer/* || $1 == *.cu ]]; then # These have no command that clang can follow.
     flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
       -isystem "$toolkit/include/cccl" -idirafter "$build/lint")
     if [[ $1 == *.cu ]]; then
