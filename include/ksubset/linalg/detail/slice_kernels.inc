@@ -6,7 +6,7 @@
 /// The sums of squares of one vector's lanes, in double.
 template <class Real>
 struct WideSquares {
-  static constexpr int kParts = sizeof(double) / sizeof(Real);
+  static constexpr int kParts = kLanes<Real> / kLanes<double>;
   Vec<double> parts[kParts]{};
 
   KSUBSET_INLINE void add(Vec<Real> v, double factor) {
