@@ -12,8 +12,11 @@ add_library(ksubset_io STATIC
   output_file.cpp
   records.cpp
   safetensors.cpp
+  table_header.cpp
   table_layout.cpp
+  table_list.cpp
   table_reader.cpp
+  table_roles.cpp
   text.cpp
   text_column.cpp)
 target_include_directories(ksubset_io PUBLIC ${PROJECT_SOURCE_DIR}/src)
