@@ -7,7 +7,7 @@ case ${1:-} in
   run) ;;
   test) packages+=(ninja-build libgtest-dev libgmock-dev libbenchmark-dev zlib1g-dev libdnnl-dev
     libzstd-dev libxxhash-dev) ;;
-  lint) packages=(git clang-format-19 clang-tidy-19) ;;
+  lint) packages=(git clang-format-19 clang-tidy-22) ;;
   *)
     echo "usage: $0 run|test|lint" >&2
     exit 2

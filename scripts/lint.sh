@@ -29,9 +29,8 @@ done < <(sed -n 's|^ *"file": "\(.*\)",\?$|\1|p' "$build/compile_commands.json" 
 
 toolkit=$(sed -n 's|^CUDAToolkit_BIN_DIR:PATH=\(.*\)/bin$|\1|p' "$build/CMakeCache.txt")
 if [[ -n $toolkit ]]; then
-  printf '#include "ksubset/cuda/%s.cuh"\n' implementation conv_implementation >"$build/lint/kernels.cu"
-  # clang includes a header that CUDA 13 dropped, which is also the place for an intrinsic it lacks.
-  echo '__device__ void __stcs(uint4*, uint4);' >"$build/lint/texture_fetch_functions.h"
+  echo '__device__ void __stcs(uint4*, uint4); // NOLINT: an intrinsic that clang lacks' >"$build/lint/kernels.cu"
+  printf '#include "ksubset/cuda/%s.cuh"\n' implementation conv_implementation >>"$build/lint/kernels.cu"
   units=("$build/lint/kernels.cu" "${units[@]}" "$PWD/tests/consumer/on_gpu.cpp")
 fi
 
@@ -46,12 +45,12 @@ tidy() {
     flags+=(--checks=-clang-analyzer-cplusplus.NewDeleteLeaks)
   elif [[ $1 == */tests/consumer/* || $1 == *.cu ]]; then # These have no command that clang can follow.
     flags=(-- -std=c++20 -I"$PWD/include" -I"$PWD/cuda" -isystem "$toolkit/include"
-      -isystem "$toolkit/include/cccl" -idirafter "$build/lint")
+      -isystem "$toolkit/include/cccl")
     if [[ $1 == *.cu ]]; then
       flags+=(-xcuda --cuda-host-only --cuda-path="$toolkit" -Wno-unknown-cuda-version)
     fi
   fi
-  clang-tidy-19 --quiet "$1" "${flags[@]}" 2>&1 | { grep -v '^[0-9]* warnings\? generated' || true; }
+  clang-tidy-22 --quiet "$1" "${flags[@]}" 2>&1 | { grep -v '^[0-9]* warnings\? generated' || true; }
 }
 export -f tidy
 export build toolkit
