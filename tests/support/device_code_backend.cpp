@@ -152,7 +152,8 @@ class DeviceCodeBackend final : public Backend {
     double total = 0;
     for (Index row = 0; row < rows; ++row) {
       Arena arena(scratch.data());
-      const Record record(batch.records, shape, batch.differentiates() ? row : 0);
+      const bool recorded = batch.differentiates() && batch.records != nullptr;
+      const Record record(batch.records, shape, recorded ? row : 0);
       total += solve_row(Solver(arena, plan.geometry), plan, batch, objective, row, record);
     }
     return total;

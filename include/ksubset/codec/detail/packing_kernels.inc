@@ -74,7 +74,7 @@ KSUBSET_INLINE std::uint64_t differing_bytes(CodeBytes a, CodeBytes b) {
 #else
   const auto same =
       static_cast<std::uint32_t>(KSUBSET_AT_WIDTH(movemask_epi8)(cast<CodeRegister>(a == b)));
-  return same ^ (0xffffffffU >> (32 - KSUBSET_SIMD_BYTES));
+  return same ^ static_cast<std::uint32_t>((std::uint64_t{1} << KSUBSET_SIMD_BYTES) - 1);
 #endif
 }
 #else
