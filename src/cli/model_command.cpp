@@ -21,6 +21,7 @@ void run_model_job(const ModelArguments& arguments,
     report = work({pool.get(), [&](Index done, double share) { progress.update(done, share); }});
   }
   print(arguments.json ? report.json() : report.text(), stream);
+  if (!report.warning.empty()) tell("warning", report.warning);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ inline void add_compress_options(CLI::App& command, model::CompressOptions& opti
              {Quantizer::kmeans, Quantizer::uniform, Quantizer::uniform, Quantizer::adaptivfloat},
              "How those values are chosen; nearest is uniform (kmeans)");
   add_integer(command, "--exponent-bits", options.exponent_bits,
-              "For adaptivfloat (half the bits, at most 5)", 0, 15);
+              "For adaptivfloat (half the bits rounded up, at most 5)", 0, 15);
   add_real(command, "--prune-filters", options.prune_filters,
            "Zero this share of each tensor's filters, least L1 norm first (0)")
       ->type_name("RATE");

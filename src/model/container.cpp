@@ -12,6 +12,7 @@ using io::fail;
 using io::quote;
 
 constexpr const char* kVersionKey = "ksubset.version";
+constexpr const char* kHeaderChecksumKey = "ksubset.checksum";
 constexpr const char* kRecordChecksumsKey = "ksubset.checksums";
 constexpr const char* kOriginalHeaderKey = "ksubset.header";
 /// The header starts so. Then come the digits of the checksum of all that follows them.
@@ -69,16 +70,28 @@ io::SafetensorsHeader parse_strictly(const std::string& file, std::string_view t
   return header;
 }
 
+/// Any two will do, as every version has two. One alone is most likely a model's own, but is
+/// refused all the same, so that damage to the others cannot pass records off as tensors.
+bool has_format_keys(const std::string& file, const io::SafetensorsHeader& header) {
+  std::vector<const char*> found;
+  for (const char* key :
+       {kVersionKey, kHeaderChecksumKey, kRecordChecksumsKey, kOriginalHeaderKey}) {
+    if (header.metadata.contains(key)) found.push_back(key);
+  }
+  if (found.size() == 1) {
+    fail(file, "is not a compressed model, but its metadata has the key ", quote(found.front()),
+         ", which is reserved for those; rename that key");
+  }
+  return !found.empty();
+}
+
 }  // namespace
 
 ModelReader::ModelReader(const std::string& path) : input_(path) {
   refuse_other_files(name(), input_.peek(32));
   text_ = io::read_safetensors_text(input_, kMostHeaderBytes);
   header_ = parse_strictly(name(), text_);
-  // Any one key will do, so that damage to another cannot pass the records off as tensors.
-  for (const char* key : {kVersionKey, kRecordChecksumsKey, kOriginalHeaderKey}) {
-    compressed_ = compressed_ || header_.metadata.contains(key);
-  }
+  compressed_ = has_format_keys(name(), header_);
   input_.make_seekable();
   compressed_ ? open_compressed() : check_size();
 }

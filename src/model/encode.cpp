@@ -16,7 +16,7 @@ namespace {
 
 /// Biases and norms' parameters are mostly vectors, but some have more axes: LayerNorm over an
 /// image, or the bias of a recurrent layer in two directions. So do some buffers: masks, rotary
-/// tables, and the scales of weights that are quantised already.
+/// tables, and the scales of weights that are quantised already. T5 keeps a bias in an embedding.
 bool is_no_weight(const io::Tensor& tensor) {
   const std::vector<Index>& axes = tensor.array.shape;
   if (std::count_if(axes.begin(), axes.end(), [](Index size) { return size > 1; }) < 2) return true;
@@ -30,10 +30,13 @@ bool is_no_weight(const io::Tensor& tensor) {
   const std::string parameter = take_last_part();
   const std::string layer = take_last_part();
   const std::string stem = layer.substr(0, layer.find_first_of("_0123456789"));
-  for (const char* word : {"bias", "running_", "scale", "mask", "_cached"}) {
+  for (const char* word : {"bias", "running_", "scale", "mask", "_cached", "freq"}) {
     if (parameter.find(word) != std::string::npos) return true;
   }
-  return layer.find("norm") != std::string::npos || stem == "bn" || stem == "ln";
+  for (const char* word : {"norm", "bias", "rotary"}) {
+    if (layer.find(word) != std::string::npos) return true;
+  }
+  return stem == "bn" || stem == "ln" || stem == "rope";
 }
 
 template <class Void>

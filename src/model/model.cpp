@@ -78,6 +78,7 @@ ModelReport compress(const std::string& input, const std::string& output,
       for_tensors(model, job, encode, [&](ByteSpan record) { writer.append(record); });
   report.version = kFormatVersion;
   report.bytes = writer.finish();
+  report.warning = error_warning(report, options);
   publish(file);
   return report;
 }

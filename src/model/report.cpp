@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "io/text.hpp"
+#include "ksubset/sampling/options.hpp"
 
 namespace ksubset::model {
 namespace {
@@ -23,6 +24,8 @@ std::string with_digits(double value, std::chars_format format, int precision) {
 }
 
 std::string two_decimals(double value) { return with_digits(value, std::chars_format::fixed, 2); }
+
+std::string three_digits(double value) { return with_digits(value, std::chars_format::general, 3); }
 
 std::string bits_a_weight(Index bytes, Index weights) {
   return weights == 0 ? "-" : two_decimals(8 * per(bytes, weights));
@@ -81,8 +84,8 @@ TableRow table_row(const TensorReport& tensor) {
               : concat(tensor.pruned_filters, 'x', tensor.pruned_channels),
           concat(tensor.bytes),
           bits_a_weight(tensor.bytes, tensor.weights),
-          with_digits(tensor.error, std::chars_format::general, 3),
-          with_digits(tensor.max_error, std::chars_format::general, 3)};
+          three_digits(tensor.error),
+          three_digits(tensor.max_error)};
 }
 
 Index characters(const std::string& text) {
@@ -113,12 +116,15 @@ struct Totals {
   Index weights = 0;
   Index header_bytes = 0;
   Index quantized = 0;
+  /// Null if no tensor has changed.
+  const TensorReport* worst = nullptr;
 
   explicit Totals(const ModelReport& report) : header_bytes(report.bytes) {
     for (const TensorReport& tensor : report.tensors) {
       weights += std::min(tensor.weights, INT64_MAX - weights);
       header_bytes -= tensor.bytes;
       quantized += tensor.quantizer != Quantizer::none ? 1 : 0;
+      if (tensor.error > (worst == nullptr ? 0 : worst->error)) worst = &tensor;
     }
   }
 };
@@ -160,10 +166,14 @@ std::string ModelReport::text() const {
   if (version == 0) {
     return concat(aligned(rows), '\n', counts, ", ", bytes, " bytes, not compressed\n");
   }
+  const std::string worst = totals.worst == nullptr
+                                ? ""
+                                : concat("worst error ", three_digits(totals.worst->error), ", in ",
+                                         io::printable(totals.worst->name), '\n');
   return concat(aligned(rows), '\n', counts, "; ", totals.quantized, " quantised; format version ",
                 version, '\n', original_bytes, " bytes in ", bytes, " (header ",
                 totals.header_bytes, "): ratio ", two_decimals(per(original_bytes, bytes)), ", ",
-                bits_a_weight(bytes, totals.weights), " bits a weight\n");
+                bits_a_weight(bytes, totals.weights), " bits a weight\n", worst);
 }
 
 std::string ModelReport::json() const {
@@ -184,6 +194,27 @@ std::string ModelReport::json() const {
                       {"metadata", concat('{', entries, '}')},
                       {"tensors", concat('[', list, ']')}}) +
          '\n';
+}
+
+std::string error_warning(const ModelReport& report, const CompressOptions& options) {
+  constexpr double kLargeError = 0.5;
+  const TensorReport* worst = nullptr;
+  Index count = 0;
+  for (const TensorReport& tensor : report.tensors) {
+    // Only a tensor of two or more axes can have an error.
+    if (tensor.error <= kLargeError ||
+        count_from_ratio(tensor.shape[0], options.prune_filters, 0) > 0 ||
+        count_from_ratio(tensor.shape[1], options.prune_channels, 0) > 0) {
+      continue;
+    }
+    ++count;
+    if (worst == nullptr || tensor.error > worst->error) worst = &tensor;
+  }
+  if (worst == nullptr) return "";
+  return concat("the error is above ", three_digits(kLargeError), " in ",
+                io::counted(count, "tensor"), ", and ", three_digits(worst->error), " in ",
+                io::quote(worst->name), ", so the model may be ruined; try more bits",
+                options.quantizer == Quantizer::kmeans ? "" : " or the quantizer kmeans");
 }
 
 }  // namespace ksubset::model

@@ -41,9 +41,14 @@ struct ModelReport {
   Index bytes = 0;
   std::map<std::string, std::string> metadata;
   std::vector<TensorReport> tensors;
+  /// From `compress` alone, and mostly empty. Neither `text` nor `json` holds it.
+  std::string warning{};
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::string json() const;
 };
+
+/// Names the worst of the tensors that `options` did not prune, if its error is above 0.5.
+std::string error_warning(const ModelReport& report, const CompressOptions& options);
 
 }  // namespace ksubset::model

@@ -179,7 +179,7 @@ class Quantizers : public testing::TestWithParam<QuantizeBackend> {
   }
 
   static void expect_adaptive(const Group& group, const QuantizeOptions& options, int bias) {
-    const int exponent_bits = options.exponent_bits.value_or(std::min(options.bits / 2, 5));
+    const int exponent_bits = options.exponent_bits.value_or(std::min((options.bits + 1) / 2, 5));
     const int mantissa_bits = options.bits - 1 - exponent_bits;
     const int sign = 1 << (options.bits - 1);
     double most = 0;

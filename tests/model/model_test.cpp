@@ -195,6 +195,17 @@ TEST_F(Models, AnUnknownVersionIsNamed) {
                  "has format version \"2\"");
 }
 
+TEST_F(Models, AReservedKeyInAnOrdinaryModelIsNamed) {
+  const auto with_key = [](const std::string& key) {
+    return with_header(concat(R"({"__metadata__":{")", key, R"(":"0.1"}})"));
+  };
+  for (const std::string end : {"version", "checksum", "checksums", "header"}) {
+    const std::string key = "ksubset." + end;
+    expect_error([&] { compressed(with_key(key)); }, concat('"', key, "\", which is reserved"));
+  }
+  EXPECT_EQ(decompressed(compressed(with_key("ksubset.note"))), with_key("ksubset.note"));
+}
+
 TEST_F(Models, AbsurdSizesAreRefusedDespiteRightChecksums) {
   const std::string file =
       compressed(safetensors_file({{"w", "F32", "4,4", bytes_of(std::vector(16, 5.0F))}}));
@@ -251,6 +262,18 @@ TEST_F(Models, TheCommandRoundTripsThroughFilesAndPipes) {
   EXPECT_EQ(read_file(scratch.path("b")), expected);
   EXPECT_EQ(run("cat in | $K compress - -" + flags + " | $K decompress - -").out, expected);
   EXPECT_EQ(run("$K inspect --json a").out, model::inspect(scratch.path("a")).json());
+}
+
+TEST_F(Models, TheCommandWarnsOfALargeError) {
+  scratch.write("in", small_model());
+  const std::string command = "$K compress in a --quantizer uniform --bits 1";
+  const Outcome ruined = run(command);
+  EXPECT_EQ(ruined.status, 0);
+  EXPECT_TRUE(ruined.err.starts_with("ksubset: warning: the error is above 0.5 in 1 tensor, and "))
+      << ruined.err;
+  EXPECT_NE(ruined.out.find(" bits a weight\nworst error "), std::string::npos) << ruined.out;
+  EXPECT_EQ(run(command + " --json").err, ruined.err);
+  EXPECT_EQ(run("$K inspect a").err, "");
 }
 
 TEST_F(Models, AMissingLibraryIsNamedAndChangesNoFile) {

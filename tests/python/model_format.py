@@ -1,4 +1,7 @@
-"""A decoder written from docs/compressed-format.md, which shares no code with the library."""
+"""A decoder written from docs/compressed-format.md, which shares no code with the library.
+
+It asserts that page's rules for the inside of a record.
+"""
 
 import ctypes
 import io
@@ -24,24 +27,32 @@ def unzstd(frame, size):
 
 
 class Fields(io.BytesIO):
-    def byte(self):
-        return self.read(1)[0]
+    def take(self, count):
+        data = self.read(count)
+        assert len(data) == count
+        return data
 
-    def varint(self):
+    def byte(self):
+        return self.take(1)[0]
+
+    def varint(self, most_bytes=9):
+        assert most_bytes > 0
         byte = self.byte()
-        return byte if byte < 128 else byte - 128 + 128 * self.varint()
+        return byte if byte < 128 else byte - 128 + 128 * self.varint(most_bytes - 1)
 
     def kept(self, size):
         pruned = np.cumsum([self.varint() + 1 for _ in range(self.varint())]) - 1
+        assert (pruned < size).all()
         return np.setdiff1d(np.arange(size), pruned)
 
     def section(self):
-        return self.byte(), self.read(self.varint())
+        return self.byte(), self.take(self.varint())
 
 
-def unhuffman(data):
-    fields = Fields(data)
-    count, used = fields.varint(), fields.varint()
+def unhuffman(fields, count):
+    assert fields.varint() == count
+    used = fields.varint()
+    assert 1 <= used <= count
     if used == 1:
         return [fields.varint()] * count
     lengths, symbol = [], 0
@@ -53,14 +64,17 @@ def unhuffman(data):
     for length, symbol in sorted(lengths):
         codes[f"{space >> (18 - length):0{length}b}"] = symbol
         space += 1 << (18 - length)
+    assert space == 1 << 18
     symbols = []
-    for size in np.frombuffer(fields.read(2 * math.ceil(count / 8192)), "<u2"):
+    for size in np.frombuffer(fields.take(2 * math.ceil(count / 8192)), "<u2"):
         code, end = "", min(len(symbols) + 8192, count)
-        for bit in "".join(f"{byte:08b}" for byte in fields.read(size)):
+        for bit in "".join(f"{byte:08b}" for byte in fields.take(size)):
             code += bit
             if code in codes and len(symbols) < end:
                 symbols.append(codes[code])
                 code = ""
+        assert len(symbols) == end
+        assert len(code) < 8
     return symbols
 
 
@@ -72,36 +86,49 @@ def chains_of(coding, places, width, fields):
     if coding == 1:
         return [places]
     if coding == 2:
-        return list(places.reshape(-1, width, 1))
+        return list(places.reshape(-1, width, 1)) if places.size else [places]
     if coding == 5:
         count = fields.varint()
+        assert count > 0
+        assert filters % count == size % count == 0
         grid = places.reshape(count, filters // count, count, size // count)
         return [np.stack([grid[p, :, p].ravel() for p in range(count)])]
-    ordered = places[[fields.varint() for _ in range(filters)]]
-    return np.split(ordered, [10] if coding == 3 else range(5, filters, 5))
+    order = [fields.varint() for _ in range(filters)]
+    assert sorted(order) == list(range(filters))
+    return np.split(places[order], [10] if coding == 3 else range(5, filters, 5))
 
 
 def decode_record(record, entry):
+    start, end = entry["data_offsets"]
+    least = math.ceil((end - start) / 1024)
+    assert len(record) >= least
     fields = Fields(record)
+    data = decode_fields(fields, entry, end - start)
+    assert len(record) == least or not fields.read()
+    return data
+
+
+def decode_fields(fields, entry, size):
     quantizer = fields.byte()
-    fields.read(18)
-    filters, channels, *rest = [*entry["shape"], 1, 1]
+    fields.take(18)
+    is_weight = entry["dtype"] in ELEMENT_BYTES and len(entry["shape"]) >= 2 and size > 0
+    assert quantizer <= (3 if is_weight else 0)
+    filters, channels, *rest = entry["shape"] if is_weight else (0, 0)
     rows, columns = fields.kept(filters), fields.kept(channels)
     if quantizer == 0:
         coder, data = fields.section()
-        start, end = entry["data_offsets"]
-        return unzstd(data, end - start) if coder == 2 else data
+        assert coder == 2 or (coder, len(data)) == (0, size)
+        return unzstd(data, size) if coder == 2 else data
 
     coding, alphabet = fields.byte(), fields.varint()
+    assert coding <= 5
     element = ELEMENT_BYTES[entry["dtype"]]
-    codebook = np.frombuffer(fields.read(alphabet * element), f"<u{element}")
+    codebook = np.frombuffer(fields.take(alphabet * element), f"<u{element}")
     places = np.arange(math.prod(entry["shape"])).reshape(filters, channels, math.prod(rest))
     out = np.zeros(places.size, codebook.dtype)
     if coding != 5:
         places = places[rows][:, columns]
-    if places.size == 0:
-        return out.tobytes()
-    places = places.reshape(len(places), -1)
+    places = places.reshape(len(places), math.prod(places.shape[1:]))
     width = entry["shape"][-1] if len(entry["shape"]) > 2 else places.shape[1]
     chains = chains_of(coding, places, width, fields)
     heads = np.concatenate([chain[:1].ravel() for chain in chains])
@@ -111,11 +138,15 @@ def decode_record(record, entry):
         if section.size:
             coder, data = fields.section()
             if coder == 1:
-                symbols[section] = unhuffman(data)
+                codes = Fields(data)
+                symbols[section] = unhuffman(codes, section.size)
+                assert not codes.read()
             else:
+                assert coder == 2
                 planes = np.frombuffer(unzstd(data, section.size * (1 + (alphabet > 256))), "u1")
                 for i, plane in enumerate(planes.reshape(-1, section.size)):
                     symbols[section] += plane.astype(np.int64) << (8 * i)
+    assert (symbols[places] < alphabet).all()
     for chain in chains:
         symbols[chain] = symbols[chain].cumsum(0) % alphabet
     out[places] = codebook[symbols[places]]

@@ -1,5 +1,7 @@
 import hashlib
+import json
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -41,3 +43,70 @@ def test_new_files_follow_the_documentation(tmp_path, coding):
     ksubset.decompress(tmp_path / "packed", tmp_path / "out")
     expected = model_format.decompress((tmp_path / "packed").read_bytes())
     assert (tmp_path / "out").read_bytes() == expected
+
+
+def with_one_record(record, shape):
+    """A compressed model of one F32 tensor, with right checksums."""
+    entry = {"dtype": "F32", "shape": shape, "data_offsets": [0, 4 * shape[0] * shape[1]]}
+    stored = {"dtype": "U8", "shape": [len(record)], "data_offsets": [0, len(record)]}
+    start = '{"__metadata__":{"ksubset.version":"1","ksubset.checksum":"'
+    summed = f'","ksubset.checksums":"{model_format.xxh64(record)}","ksubset.header":'
+    summed += json.dumps(json.dumps({"w": entry})) + '},"w":' + json.dumps(stored) + "}"
+    header = (start + model_format.xxh64(summed.encode()) + summed).encode()
+    return len(header).to_bytes(8, "little") + header + record
+
+
+# Each record is in hexadecimal, without the 18 bytes that follow its quantiser.
+ONE = "0000803f"
+ONLY_1 = f"01 {ONE}"
+FROM_1_AND_2 = f"02 {ONE} 00000040"
+FOUR_ALIKE = "01 03 040100"
+TWO_ALIKE = "01 03 020100"
+ODD_RECORDS = {
+    "exact, with a list": (f"00 0100 00 00 10 {ONE * 4}", [[1, 1], [1, 1]]),
+    "block, with a list": (f"01 0100 00 05 {ONLY_1} 01 {FOUR_ALIKE}", [[1, 1], [1, 1]]),
+    "9-byte varint": (f"01 {'80' * 8}00 00 00 {ONLY_1} {FOUR_ALIKE}", [[1, 1], [1, 1]]),
+    "any padding": (f"01 00 00 00 {ONLY_1} 01 05 8080010100 {'ff' * 30}", np.ones((128, 128))),
+    "ones after codes": (f"01 00 00 00 {FROM_1_AND_2} 01 07 0402 0101 0100 5f", [[1, 2], [1, 2]]),
+    "order of empty rows": ("01 00 020000 03 00 0100", [[0, 0], [0, 0]]),
+    "no rows to order": ("01 020000 00 04 00", [[0, 0], [0, 0]]),
+    "no width": ("01 00 020000 02 00", [[0, 0], [0, 0]]),
+    "kept width": (
+        f"01 00 0101 02 {FROM_1_AND_2} {TWO_ALIKE} 01 03 020101",
+        [[1, 0, 2], [1, 0, 2]],
+    ),
+}
+BAD_RECORDS = {
+    "index past its axis": (f"00 0102 00 00 10 {ONE * 4}", "a step between pruned indices"),
+    "10-byte varint": (f"01 {'80' * 9}00 00 00 {ONLY_1} {FOUR_ALIKE}", "count of pruned indices"),
+    "needless padding": (f"01 00 00 00 {ONLY_1} {FOUR_ALIKE} 00", "follow the last section"),
+    "symbol of A": (f"01 00 00 00 {ONLY_1} 01 03 040101", "is 1, but"),
+    "delta of A": (f"01 00 00 01 {ONLY_1} {TWO_ALIKE} 01 03 020101", "is 1, but"),
+    "spare byte": (f"01 00 00 00 {FROM_1_AND_2} 01 08 0402 0101 0200 5000", "do not end with"),
+    "byte after codes": (f"01 00 00 00 {ONLY_1} 01 04 04010000", "follow the last symbol"),
+    "no order": ("01 00 020000 03 00", "inside a filter's index"),
+    "row twice": ("01 00 020000 03 00 0000", "order"),
+}
+
+
+def write_record(path, digits, shape):
+    record = bytes.fromhex(digits)
+    path.write_bytes(with_one_record(record[:1] + bytes(18) + record[1:], shape))
+    return path
+
+
+@pytest.mark.parametrize(("digits", "values"), ODD_RECORDS.values(), ids=ODD_RECORDS)
+def test_both_decoders_take_what_the_format_allows(tmp_path, digits, values):
+    expected = np.float32(values)
+    path = write_record(tmp_path / "packed", digits, expected.shape)
+    np.testing.assert_array_equal(ksubset.read_tensor(path, "w"), expected, strict=True)
+    assert model_format.decompress(path.read_bytes()).endswith(b"}" + expected.tobytes())
+
+
+@pytest.mark.parametrize(("digits", "message"), BAD_RECORDS.values(), ids=BAD_RECORDS)
+def test_both_decoders_refuse_what_the_format_forbids(tmp_path, digits, message):
+    path = write_record(tmp_path / "packed", digits, (2, 2))
+    with pytest.raises(ValueError, match=f"damaged in tensor .*{message}"):
+        ksubset.read_tensor(path, "w")
+    with pytest.raises(AssertionError):
+        model_format.decompress(path.read_bytes())

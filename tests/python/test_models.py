@@ -3,6 +3,7 @@ import os
 import pickle
 import re
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -55,6 +56,8 @@ def test_all_but_weights_pass_through_byte_for_byte(coding):
     for name in ["rnn.bias", "bn.running_var", "LayerNorm.weight", "h.0.ln_1.weight", "kept[0]"]:
         tensors[name] = torch.randn(20, 20)
     for name in ["attn.causal_mask", "fc.weight_scale_inv", "rotary.cos_cached"]:
+        tensors[name] = torch.randn(20, 20)
+    for name in ["relative_attention_bias.weight", "freqs_cis", "rotary_emb.cos", "rope.sin"]:
         tensors[name] = torch.randn(20, 20)
     for name in ["", 'a "b"\\\n\0\x1b[2J', "вес 😀", "ksubset.header", "../x"]:
         tensors[name] = torch.randn(100).bfloat16()
@@ -123,6 +126,24 @@ def test_uniform_and_adaptivfloat_give_their_defined_values():
     figure = [-1.17, 2.71, -1.6, 0.43, -1.14, 2.05, 1.01, 0.07, 0.16, -0.03, -0.89, -0.39]
     out, _ = round_trip({"w": torch.tensor([figure] * 4)}, quantizer="adaptivfloat", bits=4)
     assert out["w"][0].tolist() == [-1, 3, -1.5, 0.375, -1, 2, 1, 0, 0, 0, -1, -0.375]
+
+
+def test_a_large_error_warns_unless_pruning_was_asked_for():
+    weight = 0.02 * torch.randn(64, 64)
+    weight[0, :2] = torch.tensor([0.9, -0.9])
+    save_file({"a": torch.randn(64, 64), "outliers": weight, "z": torch.randn(64, 64)}, "in")
+    # A hundredth of 64 filters is none.
+    for rate in (0, 0.01):
+        with pytest.warns(RuntimeWarning, match='above 0.5 in 1 tensor, .* in "outliers"') as seen:
+            report = ksubset.compress("in", "packed", quantizer="uniform", prune_filters=rate)
+        assert [warning.filename for warning in seen] == [__file__]
+    assert str(report).endswith(f"\nworst error {report.tensors[1].error:.3g}, in outliers")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ksubset.decompress("packed", "out")
+        ksubset.compress("in", "packed", quantizer="uniform", bits=8)
+        for rate in ("prune_filters", "prune_channels"):
+            assert ksubset.compress("in", "packed", **{rate: 0.75}).tensors[0].error > 0.5
 
 
 def test_all_65536_levels_leave_room_for_zero():
@@ -205,6 +226,25 @@ def test_one_tensor_is_read_alone():
     np.testing.assert_array_equal(ksubset.read_tensor("damaged", "a"), out["a"])
     with pytest.raises(ValueError, match='"b" does not match its checksum'):
         ksubset.read_tensor("damaged", "b")
+
+
+@pytest.mark.parametrize("kind", ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"])
+def test_every_float8_comes_as_float32(kind):
+    every = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{kind}"))
+    tensors = {"every": every.view(16, 16), "scalar": every[7].clone(), "empty": every[:0].clone()}
+    save_file(tensors, "in")
+    for name, tensor in tensors.items():
+        array = ksubset.read_tensor("in", name)
+        np.testing.assert_array_equal(array, tensor.float().numpy(), strict=True)
+
+
+def test_an_output_that_is_a_link_is_followed():
+    save_file({"w": torch.randn(4, 4)}, "in")
+    save_file({}, "blob")
+    os.symlink("blob", "link")
+    report = ksubset.compress("in", "link")
+    assert os.path.islink("link")
+    assert ksubset.inspect("blob") == report
 
 
 def test_threads_change_no_byte():

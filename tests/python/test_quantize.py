@@ -34,7 +34,8 @@ def test_worked_examples():
     y = "-1 3 -1.5 .375 -1 2 1 0 0 0 -1 -.75 0 -.375 .75 -3"
     q = quantize(np.array(x.split(), float), "adaptivfloat", bits=4, exponent_bits=2)
     assert_array_equal(q.dequantize(), np.array(y.split(), float))
-    assert [quantize(1, "adaptivfloat", bits).exponent_bits for bits in (8, 6, 4)] == [4, 3, 2]
+    defaults = [quantize(1, "adaptivfloat", bits).exponent_bits for bits in range(2, 13)]
+    assert defaults == [1, 2, 2, 3, 3, 4, 4, 5, 5, 5, 5]
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

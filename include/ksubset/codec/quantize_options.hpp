@@ -28,7 +28,7 @@ struct QuantizeOptions {
   QuantizeScheme scheme = QuantizeScheme::nearest;
   /// From 1 to 16. AdaptivFloat needs at least 2.
   int bits = 8;
-  /// For AdaptivFloat alone: from 0 to bits - 1. The default is bits / 2, but at most 5.
+  /// For AdaptivFloat alone: from 0 to bits - 1. The default is (bits + 1) / 2, but at most 5.
   std::optional<int> exponent_bits{};
   Clipping clipping = Clipping::none;
   /// Whether each row is a group, with parameters and words of its own. If not, there is one group
@@ -104,7 +104,7 @@ struct CodeFormat {
     if (format.clipping != Clipping::none) {
       fail(function, "clipping is for the uniform schemes, but the scheme is adaptivfloat");
     }
-    format.exponent_bits = options.exponent_bits.value_or(lesser(format.bits / 2, 5));
+    format.exponent_bits = options.exponent_bits.value_or(lesser((format.bits + 1) / 2, 5));
     if (format.exponent_bits < 0 || format.exponent_bits >= format.bits) {
       fail(function, "exponent_bits is ", format.exponent_bits, ", but must be from 0 to ",
            format.bits - 1, ", since one of the ", format.bits, " bits is the sign");

@@ -26,8 +26,8 @@ void translate_file_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-/// Runs `work` without the GIL, and returns its report as JSON and as a table. Ctrl-C stops it
-/// between tensors.
+/// Runs `work` without the GIL, and returns its report as JSON and as a table, and its warning.
+/// Ctrl-C stops it between tensors.
 nb::tuple run_model_job(const Place& place, const nb::callable& progress,
                         const std::function<model::ModelReport(const model::Job&)>& work) {
   const auto tell = [&progress](Index done, double share) {
@@ -41,7 +41,7 @@ nb::tuple run_model_job(const Place& place, const nb::callable& progress,
     CpuScope scope(place);
     report = work({scope.execution().executor, tell});
   }
-  return nb::make_tuple(report.json(), report.text());
+  return nb::make_tuple(report.json(), report.text(), report.warning);
 }
 
 /// The Python side has checked the names.

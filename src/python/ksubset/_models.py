@@ -8,13 +8,14 @@ import dataclasses
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
 
-from ksubset import _arrays, _checks
+from ksubset import _arrays, _checks, _float8
 from ksubset._native import weights as _native
 
 AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -90,6 +91,7 @@ def compress(
     "width", "part", "group", or "block" with `blocks`; it changes the size, never the values.
     Integers, biases, norms' parameters, metadata and tensors that match a shell pattern in `keep`
     are stored exactly. `target` appears whole or not at all. `progress` shows only on a terminal.
+    It warns if a tensor that was not to be pruned has an error above 0.5.
     """
     name = "compress"
     if one_of(name, "quantizer", quantizer, _QUANTIZERS) == "nearest":
@@ -98,22 +100,23 @@ def compress(
     if not all(isinstance(pattern, str) for pattern in patterns):
         raise TypeError(f"{name}: keep must be a string or strings")
     with _progress_line(progress) as show:
-        return _report(
-            _native.compress(
-                _arrays.place(name, threads),
-                show,
-                _path(name, "source", source),
-                _path(name, "target", target),
-                quantizer,
-                _count("bits", bits),
-                None if exponent_bits is None else _count("exponent_bits", exponent_bits),
-                one_of(name, "coding", coding, ("auto", "plain", *DELTA_CODINGS)),
-                None if blocks is None else _count("blocks", blocks),
-                _checks.real(name, "prune_filters", prune_filters),
-                _checks.real(name, "prune_channels", prune_channels),
-                patterns,
-            )
+        texts = _native.compress(
+            _arrays.place(name, threads),
+            show,
+            _path(name, "source", source),
+            _path(name, "target", target),
+            quantizer,
+            _count("bits", bits),
+            None if exponent_bits is None else _count("exponent_bits", exponent_bits),
+            one_of(name, "coding", coding, ("auto", "plain", *DELTA_CODINGS)),
+            None if blocks is None else _count("blocks", blocks),
+            _checks.real(name, "prune_filters", prune_filters),
+            _checks.real(name, "prune_channels", prune_channels),
+            patterns,
         )
+    if warning := texts[2]:
+        warnings.warn(f"{name}: {warning}", RuntimeWarning, stacklevel=2)
+    return _report(texts)
 
 
 def decompress(
@@ -142,6 +145,8 @@ def read_tensor(path: AnyPath, name: str) -> npt.NDArray[Any]:
     """
     model = open_model("read_tensor", path)
     dtype, code, shape, data = model.read(position("read_tensor", model, name), True)
+    if dtype in _float8.VALUES:
+        return _float8.VALUES[dtype][data].reshape(shape)
     if dtype == "C64":
         code = "c8"
     if not code:
@@ -184,7 +189,7 @@ def _path(function: str, name: str, value: AnyPath) -> bytes:
     return b"./-" if path == b"-" else path  # Only to the command is that a standard stream.
 
 
-def _report(texts: tuple[str, str]) -> ModelReport:
+def _report(texts: tuple[str, str, str]) -> ModelReport:
     fields = json.loads(texts[0])
     for tensor in fields["tensors"]:
         tensor["shape"] = tuple(tensor["shape"])

@@ -5,7 +5,7 @@ import numpy.typing as npt
 
 from ksubset._native import Place
 
-# These three return a report, as JSON and as a table.
+# These three return a report, as JSON and as a table, and a warning that may be empty.
 def compress(
     place: Place,
     progress: Callable[[int, float], None],
@@ -19,13 +19,13 @@ def compress(
     prune_filters: float,
     prune_channels: float,
     keep: list[str],
-) -> tuple[str, str]: ...
+) -> tuple[str, str, str]: ...
 def decompress(
     place: Place, progress: Callable[[int, float], None], source: bytes, target: bytes
-) -> tuple[str, str]: ...
+) -> tuple[str, str, str]: ...
 def inspect(
     place: Place, progress: Callable[[int, float], None], source: bytes
-) -> tuple[str, str]: ...
+) -> tuple[str, str, str]: ...
 
 class Model:
     def __init__(self, source: bytes) -> None: ...
