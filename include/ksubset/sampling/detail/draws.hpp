@@ -83,9 +83,9 @@ KSUBSET_HD inline Index systematic_start(const Draws& draws, Index k, Index unit
   return greater<Index>(excess, 0) + ticket_below(draws.wide(0), unit - greater(excess, -excess));
 }
 
-/// `pivotal` in item order is the same design as Deville's systematic sampling (Chauvet, Bernoulli,
-/// 2012): one item from each stratum of `unit` tickets, where an item that lies across the line
-/// between two strata is never taken in both. That needs two searches a stratum, not n duels.
+/// `pivotal` in item order is the same design as Deville's systematic sampling: one item from each
+/// stratum of `unit` tickets, where an item that lies across the line between two strata is never
+/// taken in both. That needs two searches a stratum, not n duels.
 struct Stratum {
   Index shared;       ///< the item across its lower line, if `wants_shared`
   Index own;          ///< its choice otherwise, or -1 for a ticket past the last
