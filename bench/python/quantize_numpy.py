@@ -31,8 +31,9 @@ def clipped(
 
 def adaptive_split(magnitude: float, bits: int) -> tuple[int, int, float]:
     """The mantissa's bits, the bias, and the greatest magnitude that becomes 0."""
-    mantissa_bits = bits - 1 - bits // 2
-    bias = math.frexp(magnitude)[1] - 2 ** (bits // 2)
+    exponent_bits = min((bits + 1) // 2, 5)
+    mantissa_bits = bits - 1 - exponent_bits
+    bias = math.frexp(magnitude)[1] - 2**exponent_bits
     return mantissa_bits, bias, 2.0 ** (bias - 1) * (1 + 2.0**-mantissa_bits)
 
 

@@ -25,9 +25,7 @@ void for_ranges(Executor* executor, Index count, Index grain, Body body) {
       errors[task] = std::current_exception();
     }
   };
-  executor->run(
-      tasks, [](void* context, Index task, int) { (*static_cast<decltype(run)*>(context))(task); },
-      &run);
+  detail::run_tasks(*executor, tasks, run);
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }

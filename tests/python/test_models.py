@@ -1,7 +1,6 @@
 import io
 import os
 import pickle
-import re
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from torch.nn.utils import prune
 
 import ksubset
 import ksubset.torch
-import oracle
+import manual
 from ksubset import _models
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -331,7 +330,4 @@ def test_entropy_and_bits_per_pixel():
 
 
 def test_the_manuals_examples_run():
-    text = (oracle.ROOT / "docs" / "compression.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    exec("".join(blocks), {})
+    manual.run_examples("compression.md")

@@ -6,6 +6,7 @@
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -29,6 +30,23 @@ class Executor {
   /// Calls `task` once for each number below `count`, and returns when all have finished.
   virtual void run(Index count, Task task, void* context) = 0;
 };
+
+namespace detail {
+
+/// `Executor::run` for a callable, which takes the task and may take the worker too.
+template <class Body>
+void run_tasks(Executor& executor, Index count, Body body) {
+  const auto call = [](void* context, Index task, [[maybe_unused]] int worker) {
+    if constexpr (std::is_invocable_v<Body&, Index, int>) {
+      (*static_cast<Body*>(context))(task, worker);
+    } else {
+      (*static_cast<Body*>(context))(task);
+    }
+  };
+  executor.run(count, call, &body);
+}
+
+}  // namespace detail
 
 /// An executor with threads of its own; the caller's thread is one of them. Calls from several
 /// threads take turns, so a task must not call its own pool. The first exception from a task is

@@ -63,10 +63,7 @@ double parallel_rows(const Execution& execution, Index rows, Index cols, MakeWor
   if (execution.executor == nullptr || shares == 1) {
     body(0);
   } else {
-    const auto call = [](void* context, Index first, int /*worker*/) {
-      (*static_cast<decltype(body)*>(context))(first);
-    };
-    execution.executor->run(shares, call, &body);
+    run_tasks(*execution.executor, shares, body);
   }
   double total = 0;
   for (Index task = 0; task < tasks; ++task) total += sums[task];

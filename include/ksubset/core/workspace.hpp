@@ -5,7 +5,7 @@
 #include <new>
 #include <utility>
 
-#include "ksubset/core/config.hpp"
+#include "ksubset/core/arena.hpp"
 
 namespace ksubset {
 
@@ -46,4 +46,16 @@ class Workspace {
   Index bytes_ = 0;
 };
 
+namespace detail {
+
+/// Returns `make(arena)` for an arena in `workspace`, after a first call has counted the bytes.
+template <class Make>
+auto make_in(Workspace& workspace, Make make) {
+  Arena counter(nullptr, Workspace::kAlignment);
+  make(counter);
+  Arena arena(workspace.reserve(counter.used()), Workspace::kAlignment);
+  return make(arena);
+}
+
+}  // namespace detail
 }  // namespace ksubset

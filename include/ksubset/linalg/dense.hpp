@@ -8,7 +8,7 @@
 //    though a bias need not. Half types are summed in float.
 //  - The result is overwritten, and must not overlap an operand.
 //  - Shapes that do not fit throw std::invalid_argument, which names them, before anything is
-//  written.
+//    written.
 
 namespace ksubset {
 

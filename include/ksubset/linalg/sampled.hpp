@@ -5,8 +5,7 @@
 
 // The products of dense.hpp, summed over a sample of their inner axis. They take the same tensors.
 //  - With an unbiased design, the mean over random states is the dense result. Give each layer,
-//  pass
-//    and step a state of its own (RandomState::split).
+//    pass and step a state of its own (RandomState::split).
 //  - A sampling that keeps every item gives the dense result, bit for bit.
 //  - Operands that are not finite give a result that is not, and no error.
 

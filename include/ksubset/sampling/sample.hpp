@@ -84,10 +84,9 @@ class Sampler {
     check_options(function, options, 1, n_);
     const Path path = resolve_path(function, execution.path);
     const auto shared = std::make_shared<Shared>();
-    Arena counter(nullptr, Workspace::kAlignment);
-    static_cast<void>(DesignMemory(counter, options, n_, WeightRow::stored_bytes(weights)));
-    Arena arena(shared->memory.reserve(counter.used()), Workspace::kAlignment);
-    const DesignMemory kept(arena, options, n_, WeightRow::stored_bytes(weights));
+    const DesignMemory kept = make_in(shared->memory, [&](Arena& arena) {
+      return DesignMemory(arena, options, n_, WeightRow::stored_bytes(weights));
+    });
     const RowsResult result = each_row(execution, 1, n_, [&](Arena& memory, Executor* executor) {
       return [&, scratch = draw_memory(memory, options, n_, executor)](Index) -> RowResult {
         shared->design.emplace(weights, 0, options, path, kept, scratch);

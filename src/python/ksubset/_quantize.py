@@ -39,8 +39,9 @@ def quantize(
     "nearest" (or "uniform"), "floor" and "stochastic" round to evenly spaced values from the least
     element to the greatest, or over the narrower range of a "laplace" or "gelu" `clipping`.
     "adaptivfloat" is a small float whose greatest exponent is that of the data; `exponent_bits` is
-    half of `bits` by default, but at most 5. With `per_item`, each item of the outer axis has
-    parameters of its own. `seed` repeats a stochastic rounding. NaN and infinity raise ValueError.
+    half of `bits` by default, rounded up, but at most 5. With `per_item`, each item of the outer
+    axis has parameters of its own. `seed` repeats a stochastic rounding. NaN and infinity raise
+    ValueError.
     """
     form = CodeFormat.of("quantize", scheme, bits, exponent_bits, clipping, per_item)
     array = _arrays.floats("quantize", "x", x)

@@ -28,10 +28,7 @@ void for_each_code_task(const Execution& execution, Index count, Index items, Bo
   };
   if (threads <= 1 || shares <= 1) return share(0, 1);
   auto one = [&](Index s) { share(s, shares); };
-  const auto call = [](void* context, Index s, int /*worker*/) {
-    (*static_cast<decltype(one)*>(context))(s);
-  };
-  execution.executor->run(shares, call, &one);
+  run_tasks(*execution.executor, shares, one);
 }
 
 /// Calls `move(i, offset)` for `count` items of a group from `first` on.

@@ -23,10 +23,7 @@ void share_tasks(Executor* executor, Index workers, Index tasks, Body body) {
     for (Index task = next++; task < tasks; task = next++) body(task, worker);
   };
   if (lesser(workers, tasks) <= 1) return work(0);
-  const auto call = [](void* context, Index worker, int /*thread*/) {
-    (*static_cast<decltype(work)*>(context))(worker);
-  };
-  executor->run(lesser(workers, tasks), call, &work);
+  run_tasks(*executor, lesser(workers, tasks), work);
 }
 
 /// How many of the executor's threads it pays to wake for this many multiplications.

@@ -35,11 +35,8 @@ class CpuGather {
   void run() {
     if (slices_.elements() == 0) return;
     Workspace own;
-    Arena counter(nullptr, Workspace::kAlignment);
-    lay_out(counter);
-    Workspace& workspace = execution_.workspace != nullptr ? *execution_.workspace : own;
-    Arena arena(workspace.reserve(counter.used()), Workspace::kAlignment);
-    lay_out(arena);
+    make_in(execution_.workspace != nullptr ? *execution_.workspace : own,
+            [this](Arena& arena) { lay_out(arena); });
     for (Index group = 0; group < move_.slices.groups.size; ++group) list_sources(group);
     for (Index group = 0; shuffler_ != nullptr && group < slices_.groups.size; ++group) {
       recipes_[group] = recipe(group);

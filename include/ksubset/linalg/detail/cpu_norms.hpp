@@ -39,11 +39,8 @@ class CpuNorms {
   void run(Use use) {
     const Index count = slices_.count();
     Workspace own;
-    Arena counter(nullptr, Workspace::kAlignment);
-    lay_out(counter);
-    Workspace& workspace = execution_.workspace != nullptr ? *execution_.workspace : own;
-    Arena arena(workspace.reserve(counter.used()), Workspace::kAlignment);
-    lay_out(arena);
+    make_in(execution_.workspace != nullptr ? *execution_.workspace : own,
+            [this](Arena& arena) { lay_out(arena); });
 
     using Sums = Squares<double>;
     std::uninitialized_fill_n(squares_, count, Sums{});

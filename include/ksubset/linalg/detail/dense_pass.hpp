@@ -7,15 +7,6 @@
 
 namespace ksubset::detail {
 
-/// Returns `make(arena)` for an arena in `workspace`, after a first call has counted the bytes.
-template <class Make>
-auto make_in(Workspace& workspace, Make make) {
-  Arena counter(nullptr, Workspace::kAlignment);
-  make(counter);
-  Arena arena(workspace.reserve(counter.used()), Workspace::kAlignment);
-  return make(arena);
-}
-
 inline void convert_tensor(const InputTensor& from, const OutputTensor& to) {
   const Dims& size = from.shape;
   for (Index n = 0; n < size.n; ++n) {

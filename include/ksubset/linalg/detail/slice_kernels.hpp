@@ -49,10 +49,7 @@ void for_slice_tasks(const Execution& execution, Index tasks, Index elements, Bo
     for (Index task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  const auto call = [](void* context, Index task, int worker) {
-    (*static_cast<Body*>(context))(task, worker);
-  };
-  execution.executor->run(tasks, call, &body);
+  run_tasks(*execution.executor, tasks, body);
 }
 
 /// What a slot of a gather, or a column of one, is made of. A negative item stands for zeros.

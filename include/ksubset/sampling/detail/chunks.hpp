@@ -29,10 +29,7 @@ class Chunks {
       for (Index number = 0; number * kItems < n; ++number) chunk(number);
       return;
     }
-    const auto call = [](void* context, Index number, int /*worker*/) {
-      (*static_cast<decltype(chunk)*>(context))(number);
-    };
-    executor_->run(ceil_div(n, kItems), call, &chunk);
+    run_tasks(*executor_, ceil_div(n, kItems), chunk);
   }
 
   /// The sum of what `body(begin, count)` returns.
