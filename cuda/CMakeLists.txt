@@ -23,7 +23,8 @@ function(ksubset_gpu_library name)
   endif()
 endfunction()
 
-ksubset_gpu_library(cuda gate.cu loss.cu products.cu quantize.cu sampling.cu targets.cu)
+ksubset_gpu_library(cuda distillation.cu gate.cu loss.cu products.cu quantize.cu sampling.cu
+                    targets.cu)
 target_include_directories(ksubset_cuda PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(ksubset_cuda PUBLIC ksubset::ksubset CUDA::cudart_static)
 

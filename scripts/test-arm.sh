@@ -22,7 +22,7 @@ flags=(-std=c++20 -fsyntax-only -fvisibility=hidden -Wall -Wextra -Wshadow -Werr
   -isystem "$("$python" -m nanobind --include_dir)"
   -DKSUBSET_VERSION='""' -DKSUBSET_PYTHON_VERSION='""' -DKSUBSET_PYTHON_CUDA=0 -DKSUBSET_PYTHON_EIGEN=1)
 # These would need the target's libraries to link.
-for folder in src/io src/model src/cli src/python/binding; do
+for folder in src/io src/model src/store src/cli src/python/binding; do
   echo "Checking $folder"
   find "$folder" -name '*.cpp' -printf '#include "%p"\n' | sort | grep -v 'cuda_backend\|dnnl_module' |
     aarch64-linux-gnu-g++ "${flags[@]}" -x c++ -

@@ -9,6 +9,8 @@
 #include "ksubset/codec/prune.hpp"
 #include "ksubset/codec/quantize.hpp"
 #include "ksubset/codec/share.hpp"
+#include "ksubset/distillation/loss.hpp"
+#include "ksubset/distillation/targets.hpp"
 #include "ksubset/eigen.hpp"
 #include "ksubset/esp/esp.hpp"
 #include "ksubset/esp/partial.hpp"

@@ -13,7 +13,7 @@ add_executable(ksubset_cli
 set_target_properties(ksubset_cli PROPERTIES OUTPUT_NAME ksubset
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_definitions(ksubset_cli PRIVATE KSUBSET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ksubset_cli PRIVATE ksubset_model CLI11::CLI11)
+target_link_libraries(ksubset_cli PRIVATE ksubset_model ksubset_store CLI11::CLI11)
 if(KSUBSET_HAS_CUDA)
   target_sources(ksubset_cli PRIVATE cuda_backend.cpp)
   target_compile_definitions(ksubset_cli PRIVATE KSUBSET_CLI_HAS_CUDA)

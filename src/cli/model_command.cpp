@@ -6,6 +6,7 @@
 #include "cli/console.hpp"
 #include "io/output_file.hpp"
 #include "model/model.hpp"
+#include "store/reader.hpp"
 
 namespace ksubset::cli {
 namespace {
@@ -24,6 +25,22 @@ void run_model_job(const ModelArguments& arguments,
   if (!report.warning.empty()) tell("warning", report.warning);
 }
 
+void inspect_store(const ModelArguments& arguments) {
+  io::Json facts;
+  {
+    Progress progress("shard");
+    facts = store::StoreReader(arguments.input).inspect([&](Index done, double share) {
+      progress.update(done, share);
+    });
+  }
+  if (arguments.json) return print(io::write_json(facts) + '\n');
+  std::string text = "a store of distillation targets; every checksum matches\n";
+  for (const auto& [name, value] : facts.items()) {
+    text += io::concat(name, std::string(20 - name.size(), ' '), io::write_json(value), '\n');
+  }
+  print(text);
+}
+
 }  // namespace
 
 void run_compress(const ModelArguments& arguments) {
@@ -40,6 +57,7 @@ void run_decompress(const ModelArguments& arguments) {
 }
 
 void run_inspect(const ModelArguments& arguments) {
+  if (!store::shard_names(arguments.input).empty()) return inspect_store(arguments);
   run_model_job(arguments,
                 [&](const model::Job& job) { return model::inspect(arguments.input, job); });
 }

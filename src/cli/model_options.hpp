@@ -67,8 +67,8 @@ inline void add_model_commands(CLI::App& app) {
   add_compress_options(compress, owner->options);
   add("decompress", run_decompress, "Turn a compressed model back into ordinary safetensors",
       "A compressed model, or its folder", "The safetensors model, or a new folder");
-  add("inspect", run_inspect, "Check a model, and list each tensor's coding, size and error",
-      "A model or its folder, compressed or not", nullptr);
+  add("inspect", run_inspect, "Check and describe a model's tensors, or a store of targets",
+      "A model or its folder, compressed or not; or a store's folder", nullptr);
 }
 
 }  // namespace ksubset::cli

@@ -1,5 +1,6 @@
 add_library(ksubset_io STATIC
   array_reader.cpp
+  checksum.cpp
   dtype.cpp
   fields.cpp
   input.cpp
@@ -19,5 +20,6 @@ set_target_properties(ksubset_io PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VIS
 target_include_directories(ksubset_io PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(ksubset_io PUBLIC _FILE_OFFSET_BITS=64)
 target_link_libraries(ksubset_io PUBLIC ksubset::ksubset nlohmann_json::nlohmann_json
-                                 PRIVATE Iconv::Iconv ksubset::external_unistring)
+                                 PRIVATE Iconv::Iconv ksubset::external_unistring
+                                         ksubset::external_xxhash)
 ksubset_program_options(ksubset_io)

@@ -126,6 +126,13 @@ void PartFile::finish() {
   file_.close();
 }
 
+bool PartFile::create_target() {
+  if (::link(name_->path.data(), target_.c_str()) == 0) return true;
+  if (::access(target_.c_str(), F_OK) == 0) return false;
+  replace_target();  // This file system has no links.
+  return true;
+}
+
 void PartFile::move_to(const std::string& path) {
   if (std::rename(name_->path.data(), path.c_str()) != 0) fail_system(shown_, "write");
   name_->owner = 0;

@@ -27,7 +27,9 @@ class PartFile {
   void finish();
   /// After `finish`. A target that is a symbolic link is itself replaced.
   void replace_target() { move_to(target_); }
-  /// The same, for another path on the target's file system.
+  /// The same, unless the target exists. Returns whether it took the place.
+  [[nodiscard]] bool create_target();
+  /// `replace_target`, for another path on the target's file system.
   void move_to(const std::string& path);
 
  private:

@@ -1,6 +1,5 @@
 add_library(ksubset_model STATIC
   body_search.cpp
-  checksum.cpp
   container.cpp
   damage.cpp
   encode.cpp
@@ -23,6 +22,5 @@ set_source_files_properties(precision.cpp ratio.cpp rounding.cpp split_codes.cpp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_target_properties(ksubset_model PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                CXX_VISIBILITY_PRESET hidden)
-target_link_libraries(ksubset_model PUBLIC ksubset_io
-                                    PRIVATE ksubset::external_xxhash ksubset::external_zstd)
+target_link_libraries(ksubset_model PUBLIC ksubset_io PRIVATE ksubset::external_zstd)
 ksubset_program_options(ksubset_model)

@@ -2,13 +2,15 @@
 
 #include <numeric>
 
+#include "io/checksum.hpp"
 #include "io/json.hpp"
 #include "io/text.hpp"
-#include "model/checksum.hpp"
 
 namespace ksubset::model {
 namespace {
 
+using io::checksum;
+using io::checksum_text;
 using io::concat;
 using io::fail;
 using io::quote;
@@ -26,19 +28,9 @@ std::string header_start(int version) {
   return concat(R"({"__metadata__":{"ksubset.version":")", version, R"(","ksubset.checksum":")");
 }
 
-std::string checksum_text(ByteSpan bytes) {
-  std::string digits(kChecksumDigits, '0');
-  std::uint64_t value = checksum(bytes);
-  for (std::size_t i = kChecksumDigits; i-- > 0; value >>= 4) {
-    digits[i] = "0123456789abcdef"[value & 15U];
-  }
-  return digits;
-}
-
 /// The digits that belong at `start`.
 std::string header_checksum(std::string_view text, std::size_t start) {
-  text.remove_prefix(start + kChecksumDigits);
-  return checksum_text({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
+  return checksum_text(checksum(text.substr(start + kChecksumDigits)));
 }
 
 void refuse_other_files(const std::string& file, std::string_view start) {
@@ -167,7 +159,8 @@ TensorReport ModelReader::with_record(Index tensor,
                                       const std::function<void(const Record&)>& use) const {
   const io::Tensor& original = tensors()[tensor];
   const Bytes bytes = read_stored(records_[tensor]);
-  if (checksums_.compare(kChecksumDigits * tensor, kChecksumDigits, checksum_text(bytes)) != 0) {
+  if (checksums_.compare(kChecksumDigits * tensor, kChecksumDigits,
+                         checksum_text(checksum(bytes))) != 0) {
     fail(name(), "is damaged or altered: tensor ", quote(original.name),
          " does not match its checksum");
   }
@@ -251,7 +244,7 @@ std::string ModelWriter::header(const std::vector<Index>& sizes, std::string_vie
 void ModelWriter::append(ByteSpan record) {
   file_.write(record.data(), std::ssize(record));
   sizes_.push_back(std::ssize(record));
-  checksums_ += checksum_text(record);
+  checksums_ += checksum_text(checksum(record));
 }
 
 Index ModelWriter::finish() {

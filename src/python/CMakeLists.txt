@@ -11,6 +11,8 @@ nanobind_add_module(ksubset_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_
   binding/core/openmp_executor.cpp
   binding/core/run.cpp
   binding/core/signal_watch.cpp
+  binding/distillation/kernels.cpp
+  binding/distillation/store.cpp
   binding/esp/esp.cpp
   binding/linalg/conv.cpp
   binding/linalg/products.cpp
@@ -24,7 +26,7 @@ nanobind_add_module(ksubset_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_
   binding/sampling/sampling.cpp)
 ksubset_program_options(ksubset_python)
 set_target_properties(ksubset_python PROPERTIES OUTPUT_NAME _native)
-target_link_libraries(ksubset_python PRIVATE ksubset_model ${CMAKE_DL_LIBS})
+target_link_libraries(ksubset_python PRIVATE ksubset_model ksubset_store ${CMAKE_DL_LIBS})
 target_compile_definitions(ksubset_python PRIVATE
   KSUBSET_PYTHON_VERSION="${PROJECT_VERSION}" KSUBSET_PYTHON_CUDA=$<BOOL:${KSUBSET_HAS_CUDA}>
   KSUBSET_PYTHON_EIGEN=$<TARGET_EXISTS:Eigen3::Eigen>)
@@ -34,6 +36,8 @@ endif()
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # torch loads a CUDA runtime of its own, whose symbols must not mix with those of the static one.
   target_link_options(ksubset_python PRIVATE LINKER:--exclude-libs,ALL)
+  # A RUNPATH would hide conda's libstdc++, and a torch that is imported later needs that one.
+  target_link_options(ksubset_python PRIVATE LINKER:--disable-new-dtags)
   # Only the command calls libunistring.
   target_link_options(ksubset_python PRIVATE LINKER:--as-needed)
 endif()

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "io/checksum.hpp"
 #include "ksubset/codec/huffman.hpp"
-#include "model/checksum.hpp"
 #include "model/container.hpp"
 #include "model/encode.hpp"
 #include "model/forgery.hpp"
@@ -23,7 +23,7 @@ void insist(bool holds, const char* rule) {
 
 void put_checksum(std::string& file, std::size_t at, std::string_view bytes) {
   char digits[17];
-  std::snprintf(digits, sizeof digits, "%016" PRIx64, model::checksum(byte_span(bytes)));
+  std::snprintf(digits, sizeof digits, "%016" PRIx64, io::checksum(byte_span(bytes)));
   file.replace(at, 16, digits);
 }
 

@@ -3,7 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "model/checksum.hpp"
+#include "io/checksum.hpp"
+#include "model/bytes.hpp"
 
 namespace ksubset::test {
 

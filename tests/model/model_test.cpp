@@ -6,8 +6,8 @@
 #include <set>
 
 #include "cli/process.hpp"
+#include "io/checksum.hpp"
 #include "io/output_file.hpp"
-#include "model/checksum.hpp"
 #include "model/container.hpp"
 #include "model/encode.hpp"
 #include "model/forgery.hpp"
@@ -128,7 +128,7 @@ TEST_F(Models, DISABLED_WriteAFileWithEveryFeature) {
 
 TEST_F(Models, Version1DecodesAsItAlwaysHas) {
   // tests/python/codec/test_model_format.py gets these bytes with a decoder of its own.
-  EXPECT_EQ(model::checksum(byte_span(decompressed(read_file(kVersion1)))), 0xb6a849e76ce3b6c3U);
+  EXPECT_EQ(io::checksum(byte_span(decompressed(read_file(kVersion1)))), 0xb6a849e76ce3b6c3U);
   std::set<std::string_view> codings;
   std::set<Quantizer> quantizers;
   for (const model::TensorReport& tensor : model::inspect(kVersion1).tensors) {
@@ -141,7 +141,7 @@ TEST_F(Models, Version1DecodesAsItAlwaysHas) {
 
 TEST_F(Models, Version2DecodesAsItAlwaysHas) {
   const std::string file = read_file(kVersion2);
-  EXPECT_EQ(model::checksum(byte_span(decompressed(file))), 0x53f6ff1a92642c25U);
+  EXPECT_EQ(io::checksum(byte_span(decompressed(file))), 0x53f6ff1a92642c25U);
   expect_refused(replaced(file, R"(version":"2")", R"(version":"1")"), "has no quantiser 4");
 }
 

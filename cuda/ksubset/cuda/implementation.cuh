@@ -4,6 +4,7 @@
 // compiled. To do without that library, include this in exactly one .cu file of your own, or just
 // the parts that you call.
 
+#include "ksubset/cuda/distillation_implementation.cuh"
 #include "ksubset/cuda/gate_implementation.cuh"
 #include "ksubset/cuda/ksubset.hpp"
 #include "ksubset/cuda/loss_implementation.cuh"

@@ -4,6 +4,7 @@
 // <ksubset/cuda/implementation.cuh> in one .cu file of your own. The dense and
 // sampled products need cuDNN, and are in <ksubset/cuda/cudnn.hpp>.
 
+#include "ksubset/cuda/distillation.hpp"
 #include "ksubset/cuda/esp.hpp"
 #include "ksubset/cuda/gate.hpp"
 #include "ksubset/cuda/parts.hpp"

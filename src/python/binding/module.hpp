@@ -12,6 +12,8 @@ void bind_targets(nanobind::module_& module);
 void bind_sampling(nanobind::module_& module);
 void bind_gate(nanobind::module_& module);
 void bind_estimate(nanobind::module_& module);
+void bind_distillation(nanobind::module_& module);
+void bind_store(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_products(nanobind::module_& module);
 void bind_quantize(nanobind::module_& module);

@@ -47,6 +47,16 @@ class sampling:
     draw: _Kernel
     estimate: _Kernel
 
+class distillation:
+    most_k: int
+    most_positions: int
+    check_targets: Callable[..., None]
+    Writer: Callable[..., Any]
+    Reader: Callable[[bytes], Any]
+    sample_targets: _Kernel
+    forward: _Kernel
+    backward: _Kernel
+
 class linalg:
     axes: tuple[tuple[tuple[int, int], ...], ...]
     backends: dict[str, object]

@@ -28,6 +28,7 @@ BELOW = {
     "_sampling": {"_esp"},
     "_linalg": {"_sampling"},
     "_codec": set(),
+    "_distillation": {"_loss"},
     "_distributed": {"_sampling", "_linalg"},
 }
 
@@ -88,7 +89,9 @@ def test_no_module_only_re_exports():
             assert len(tree.body) == 1, name
 
 
-@pytest.mark.parametrize("name", ["core", "esp", "loss", "sampling", "linalg", "codec"])
+@pytest.mark.parametrize(
+    "name", ["core", "esp", "loss", "sampling", "linalg", "codec", "distillation"]
+)
 def test_a_feature_has_one_name(name):
     folders = (
         "include/ksubset/",

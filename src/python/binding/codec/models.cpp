@@ -9,6 +9,7 @@
 #include "ksubset/codec/entropy.hpp"
 #include "model/model.hpp"
 #include "model/model_files.hpp"
+#include "python/binding/core/owned_array.hpp"
 #include "python/binding/core/run.hpp"
 #include "python/binding/module.hpp"
 
@@ -90,12 +91,12 @@ nb::tuple read_model_tensor(const OpenModel& open, Index position, bool widen) {
   const Index index = open.tensors[position].index;
   const io::Tensor& tensor = reader.tensors().at(index);
   const io::DType* dtype = tensor.array.dtype;
-  auto data = std::make_unique<model::Bytes>();
+  model::Bytes data;
   {
     const nb::gil_scoped_release unlocked;
     const SignalWatch signals;
     const auto purpose = [&] { return reader.purpose(index); };
-    *data = detail::allocating_for(purpose, [&] { return reader.read(index); });
+    data = detail::allocating_for(purpose, [&] { return reader.read(index); });
     const auto table = float8_values(tensor.dtype_name);
     if (widen && (dtype != nullptr ? dtype->npy.empty() : table.has_value())) {
       const Index count = tensor.bytes / (dtype != nullptr ? dtype->bytes : 1);
@@ -105,24 +106,19 @@ nb::tuple read_model_tensor(const OpenModel& open, Index position, bool widen) {
       detail::for_checked_runs(count, [&](Index begin, Index end) {
         float* const out = reinterpret_cast<float*>(floats.data()) + begin;
         if (dtype != nullptr) {
-          const char* const in = reinterpret_cast<const char*>(data->data());
+          const char* const in = reinterpret_cast<const char*>(data.data());
           dtype->to_float(in + begin * dtype->bytes, end - begin, out);
         } else if (table) {
-          std::transform(data->data() + begin, data->data() + end, out,
+          std::transform(data.data() + begin, data.data() + end, out,
                          [&](auto byte) { return (*table)[byte]; });
         }
       });
-      *data = std::move(floats);
+      data = std::move(floats);
       dtype = io::safetensors_dtype("F32");
     }
-    data->reserve(1);  // An array must have an address.
   }
-  const nb::capsule owner(data.get(),
-                          [](void* bytes) noexcept { delete static_cast<model::Bytes*>(bytes); });
-  model::Bytes& owned = *data.release();
   const std::string code(dtype != nullptr ? dtype->npy : tensor.dtype_name == "C64" ? "c8" : "");
-  return nb::make_tuple(tensor.dtype_name, code, tensor.array.shape,
-                        nb::ndarray<nb::numpy, std::uint8_t>(owned.data(), {owned.size()}, owner));
+  return nb::make_tuple(tensor.dtype_name, code, tensor.array.shape, owned_array(std::move(data)));
 }
 
 }  // namespace

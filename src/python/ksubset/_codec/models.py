@@ -6,19 +6,17 @@ A file that cannot be opened or written raises OSError, and one that is damaged 
 
 import dataclasses
 import json
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
 from ksubset import _native
 from ksubset._core import checks
-
-AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+from ksubset._core.checks import AnyPath
 
 DELTA_CODINGS = ("filter", "width", "part", "group", "block")
 _QUANTIZERS = ("kmeans", "uniform", "nearest", "adaptivfloat")
@@ -157,7 +155,7 @@ def read_tensor(path: AnyPath, name: str) -> NDArray[Any]:
 
 
 def open_model(function: str, path: AnyPath) -> Any:
-    return _native.codec.Model(_path(function, "path", path))
+    return _native.codec.Model(checks.path(function, "path", path))
 
 
 def stored_tensor(path: AnyPath, name: str, widen: bool) -> Any:
@@ -176,14 +174,6 @@ def _count(name: str, value: Any) -> int | None:
     return count
 
 
-def _path(function: str, name: str, value: AnyPath) -> bytes:
-    checks.instance(function, name, value, str | bytes | os.PathLike, "a path")
-    path = os.fsencode(value)
-    if not path or b"\0" in path:
-        raise ValueError(f"{function}: {name} is {value!r}, which cannot name a file")
-    return b"./-" if path == b"-" else path  # Only to the command is that a standard stream.
-
-
 def _run(function: str, threads: int, progress: bool, *options: Any, **paths: Any) -> ModelReport:
     """With a line on a terminal's standard error, for a job slow enough to need one."""
     stream, interval = sys.stderr, 0.2
@@ -197,7 +187,7 @@ def _run(function: str, threads: int, progress: bool, *options: Any, **paths: An
             print(f"\r{done} tensors, {share:.0%}\x1b[K", end="", file=stream, flush=True)
 
     job: Callable[..., tuple[str, str, str]] = getattr(_native.codec, function)
-    files = [_path(function, name, path) for name, path in paths.items()]
+    files = [checks.path(function, name, path) for name, path in paths.items()]
     try:
         text, table, warning = job(checks.threads(function, threads), show, *files, *options)
     finally:

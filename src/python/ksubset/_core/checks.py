@@ -1,8 +1,11 @@
 """Checks of plain arguments, for NumPy and torch. Nothing is native, so they can be traced."""
 
 import numbers
+import os
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+AnyPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def invalid(function: str, name: str, value: object, rule: str) -> ValueError:
@@ -77,6 +80,14 @@ def one_of(function: str, name: str, value: Any, choices: Collection[str]) -> st
     if not isinstance(value, str) or value not in choices:
         raise invalid(function, name, repr(value), f"one of {', '.join(choices)}")
     return value
+
+
+def path(function: str, name: str, value: AnyPath) -> bytes:
+    instance(function, name, value, str | bytes | os.PathLike, "a path")
+    encoded = os.fsencode(value)
+    if not encoded or b"\0" in encoded:
+        raise ValueError(f"{function}: {name} is {value!r}, which cannot name a file")
+    return b"./-" if encoded == b"-" else encoded  # Only to the command is that a standard stream.
 
 
 def axis(function: str, array: str, name: str, value: Any, ndim: int) -> int:

@@ -19,6 +19,13 @@ from ksubset.torch._codec.quantize import ActivationEncoder as ActivationEncoder
 from ksubset.torch._codec.quantized_tensor import QuantizedTensor as QuantizedTensor
 from ksubset.torch._codec.transport import recv_activations as recv_activations
 from ksubset.torch._codec.transport import send_activations as send_activations
+from ksubset.torch._distillation.draw import linear_sample_targets as linear_sample_targets
+from ksubset.torch._distillation.draw import sample_targets as sample_targets
+from ksubset.torch._distillation.loss import distillation_loss as distillation_loss
+from ksubset.torch._distillation.loss import linear_distillation_loss as linear_distillation_loss
+from ksubset.torch._distillation.reader import TargetReader as TargetReader
+from ksubset.torch._distillation.targets import SparseTargets as SparseTargets
+from ksubset.torch._distillation.writer import TargetWriter as TargetWriter
 from ksubset.torch._distributed.channel_hook import ChannelHookState as ChannelHookState
 from ksubset.torch._distributed.channel_hook import channel_hook as channel_hook
 from ksubset.torch._distributed.sampled_hook import SampledHookState as SampledHookState

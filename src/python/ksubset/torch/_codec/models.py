@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ksubset._codec.models import AnyPath, open_model, stored_tensor
+from ksubset._codec.models import open_model, stored_tensor
+from ksubset._core.checks import AnyPath
 
 # By safetensors' name, those that the library has no NumPy code for.
 _DTYPES = {

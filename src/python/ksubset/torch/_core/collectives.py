@@ -1,5 +1,6 @@
 """Collectives over several process groups in turn, and the device that a message travels on."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,8 +8,23 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ksubset._core import checks
+
 Group: TypeAlias = "dist.ProcessGroup | None"  # None is the default one
 Groups = Sequence[Group]  # one for each axis of a device mesh, the outermost first
+
+
+def rank_and_size(function: str, rank: Any, size_name: str, size: Any) -> tuple[int, int]:
+    """Checked. Left out, they are the default group's, or else torchrun's, or else 0 and 1."""
+    if dist.is_available() and dist.is_initialized():
+        own, count = dist.get_rank(), dist.get_world_size()
+    else:
+        own, count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    size = checks.between(function, size_name, count if size is None else size, 1, 999_999)
+    if rank is None and size not in (1, count):
+        raise TypeError(f"{function}: {size_name} is {size}, so give this process's rank too")
+    rank = (own if size > 1 else 0) if rank is None else rank
+    return checks.between(function, "rank", rank, 0, size - 1, f"{size_name} - 1, {{}}"), size
 
 
 def carries(group: Group, device_type: str) -> bool:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ksubset.torch._core.operator import batch_first
 from ksubset.torch._loss.call import LossCall
+from ksubset.torch._loss.interface import sum_factor, sum_rows
 
 
 class Fold:
@@ -36,25 +36,4 @@ class Fold:
 
     def reduce(self, per_row: Tensor) -> Tensor:
         each = self.unfold(per_row)
-        return each if self._reduction == "none" else _sum(each, 1) * sum_factor(self._each, 1)
-
-
-def total_weight(call: LossCall, members: int = 0) -> Tensor:
-    """Of the rows that count, in float64. The target may start with an axis of `members`."""
-    counted = call.target != call.ignore_index
-    if call.weight is not None:
-        # A label out of range is for the kernel to report.
-        labels = call.target.clamp(0, call.weight.shape[0] - 1)
-        counted = torch.where(counted, call.weight[labels.unsqueeze(-1)].squeeze(-1), 0)
-    return _sum(counted, members)
-
-
-def sum_factor(call: LossCall, members: int = 0) -> Tensor:
-    """What turns the sum of a call's losses into its result."""
-    if call.reduction != "mean":
-        return call.target.new_ones((), dtype=torch.float64)
-    return (total := total_weight(call, members)).reciprocal().where(total != 0, 0)
-
-
-def _sum(x: Tensor, members: int) -> Tensor:
-    return x.unsqueeze(-1).flatten(members).sum(members, dtype=torch.float64)
+        return each if self._reduction == "none" else sum_rows(each, 1) * sum_factor(self._each, 1)

@@ -1,6 +1,7 @@
 """A loss's arguments, and their checks. Only the last looks at a tensor's values."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from ksubset.torch._core.tensors import (
     is_dtensor,
     varies,
 )
+from ksubset.torch._loss.interface import sum_rows
 
 _NARROW_LABELS = (torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -34,6 +36,32 @@ class LossCall(NamedTuple):
     alpha: float
     ignore_index: int
     reduction: str
+
+    def rows(self) -> torch.Size:
+        return self.target.shape
+
+    def mapped(self, by_row: Callable[[Tensor], Tensor], shared: Callable[[Any], Any]) -> Any:
+        return type(self)(by_row(self.target), *map(shared, self[1:]))
+
+    def total_weight(self, members: int = 0) -> Tensor:
+        """The target may start with an axis of `members`, each of which has a total."""
+        counted = self.target != self.ignore_index
+        if self.weight is not None:
+            # A label out of range is for the kernel to report.
+            labels = self.target.clamp(0, self.weight.shape[0] - 1)
+            counted = torch.where(counted, self.weight[labels.unsqueeze(-1)].squeeze(-1), 0)
+        return sum_rows(counted, members)
+
+    def terms(self) -> dict[str, Any]:
+        return {
+            "k": self.k,
+            "the count of labels": self.target.numel(),
+            "tau": self.tau if self.tau_tensor is None else None,
+            "alpha": self.alpha,
+            "ignore_index": self.ignore_index,
+            "reduction": self.reduction,
+            "the length of weight": None if self.weight is None else len(self.weight),
+        }
 
 
 SCHEMA = (

@@ -3,24 +3,20 @@
 `ByRows` finishes each chunk of rows at once, gradients included, so it multiplies no more than the
 unfused layer does. That needs one upstream gradient for all rows, a type in which the gradient
 does not underflow before a loss scale reaches it, and a weight gradient that can be added up
-without loss. Elsewhere `ByClasses` keeps each chunk's polynomials, and the backward pass computes
+without loss. Elsewhere `ByClasses` keeps a summary of each chunk, and the backward pass computes
 the scores again: four products for three, but each weight's gradient is written once.
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ksubset import _native
-from ksubset.torch._core.operator import launch
 from ksubset.torch._core.tensors import Layer, wide
-from ksubset.torch._loss.batching import sum_factor
-from ksubset.torch._loss.call import LossCall
-from ksubset.torch._loss.operators import topk_loss
-from ksubset.torch._loss.parts import Parts
+from ksubset.torch._loss.interface import FusedCall, sum_factor, unchanged
 from ksubset.torch._loss.shards import ClassShards
 
 Gradients = Sequence[Tensor | None]  # of the input, the linear weight and the bias
@@ -28,10 +24,10 @@ State = Sequence[Tensor]  # three vectors of int64, which hooks that compress fl
 
 
 class Problem(NamedTuple):
-    """The input is a matrix, and the target a vector."""
+    """The input is a matrix."""
 
     layer: Layer
-    call: LossCall
+    call: FusedCall
     softcap: float | None
     by_rows: bool
     chunks: int
@@ -66,7 +62,7 @@ def plan(rows: int, classes: int, features: int, by_rows: bool, chunks: Any) -> 
     return False, int(min(max(wish, least), max(classes // 512, min(wish, 2))))
 
 
-def _slices(length: int, count: int) -> list[slice]:
+def slices(length: int, count: int) -> list[slice]:
     """`count` of them, of which the first is the longest and the last may be empty."""
     step = -(-length // count)
     if step >= 256:
@@ -78,7 +74,7 @@ def _shaped(buffer: Tensor, *shape: int) -> Tensor:
     return buffer[: math.prod(shape)].view(shape)
 
 
-def _scores(buffer: Tensor, layer: Layer, softcap: float | None) -> Tensor:
+def layer_scores(buffer: Tensor, layer: Layer, softcap: float | None) -> Tensor:
     x, matrix, bias = layer
     out = _shaped(buffer, len(x), len(matrix))
     torch.mm(x, matrix.T, out=out) if bias is None else torch.addmm(bias, x, matrix.T, out=out)
@@ -115,17 +111,15 @@ class ByRows(NamedTuple):
             words[-1:].zero_()  # the padding, so that the operator's outputs repeat
         grad_input, grad_weight, grad_bias = self.gradients(state)
         total, factor = loss.new_zeros((), dtype=torch.float64), sum_factor(call)
-        bias_sum, chunks = loss.new_zeros((), dtype=wide(loss.dtype)), _slices(len(input), count)
+        bias_sum, chunks = loss.new_zeros((), dtype=wide(loss.dtype)), slices(len(input), count)
         buffers = input.new_empty(2, chunks[0].stop * len(matrix))
         for index, rows in enumerate(chunks):
-            x, own = input[rows], call._replace(target=call.target[rows], reduction="sum")
+            x, own = input[rows], call.mapped(operator.itemgetter(rows), unchanged)
             if index > 0 and len(x) == 0:
                 break
-            scores = _scores(buffers[0], (x, matrix, bias), softcap)
-            value, saved = topk_loss.run((scores, *own, torch.float64, True))
-            total += value
+            scores = layer_scores(buffers[0], (x, matrix, bias), softcap)
             slopes = _shaped(buffers[1], *scores.shape)
-            launch(_native.loss.backward, (slopes, factor, saved, scores, *own))
+            total += own.summed(scores, slopes, factor)
             _through_softcap(slopes, scores, softcap)
             if grad_input is not None:
                 torch.mm(slopes, matrix, out=grad_input[rows])
@@ -147,7 +141,7 @@ class ByClasses:
 
     def __init__(self, problem: Problem, shards: ClassShards | None) -> None:
         self._problem, shards = problem, shards or ClassShards((), [problem.layer[1].shape[0]])
-        self._parts = Parts(problem.call, shards, problem.chunks)
+        self._parts = problem.call.parts(shards, problem.chunks)
 
     def state_sizes(self) -> list[int]:
         return [self._parts.state_size() if any(self._problem.wanted) else 0, 0, 0]
@@ -155,11 +149,11 @@ class ByClasses:
     def _chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Each chunk's classes and scores, which the next one overwrites."""
         input, matrix, bias = self._problem.layer
-        chunks = _slices(len(matrix), self._problem.chunks)
+        chunks = slices(len(matrix), self._problem.chunks)
         buffer = input.new_empty(len(input) * chunks[0].stop)
         for own in chunks:
             layer = input, matrix[own], None if bias is None else bias[own]
-            yield own, _scores(buffer, layer, self._problem.softcap)
+            yield own, layer_scores(buffer, layer, self._problem.softcap)
 
     def forward(self, loss: Tensor, state: State) -> None:
         self._parts.forward(loss, state[0], ((own.start, x) for own, x in self._chunks()))

@@ -19,9 +19,10 @@ from ksubset.torch._core.collectives import Groups, summed
 from ksubset.torch._core.dtensors import Axes, Placements, local, sharded_axis, whole
 from ksubset.torch._core.internals import wants_gradient
 from ksubset.torch._core.tensors import Layer
-from ksubset.torch._loss.batching import total_weight
-from ksubset.torch._loss.call import LossCall
+from ksubset.torch._loss.call import LossCall, class_axis
+from ksubset.torch._loss.interface import Call
 from ksubset.torch._loss.operators import topk_loss
+from ksubset.torch._loss.parts import TopkParts
 from ksubset.torch._loss.sharded import loss_of_shards
 from ksubset.torch._loss.sharded_hard import hard_loss_of_shards
 from ksubset.torch._loss.shards import ClassShards, agree
@@ -29,19 +30,23 @@ from ksubset.torch._loss.shards import ClassShards, agree
 Run = Callable[..., Tensor]
 
 
-def loss(function: str, scores: Tensor, call: LossCall, dtype: torch.dtype) -> Tensor:
-    """Any of the tensors may be a DTensor. The loss is one if the scores are."""
-
+def topk(function: str, scores: Tensor, call: LossCall, dtype: torch.dtype) -> Tensor:
     def run(own: Tensor, call: LossCall, shards: ClassShards | None, dtype: torch.dtype) -> Any:
         if shards is None or not shards.groups:
             return topk_loss(own, *call, dtype, wants_gradient(own))[0]
         if call.kind == "hard":
             return hard_loss_of_shards(function, own, call, shards).to(dtype)
-        return loss_of_shards(own, call, shards, dtype)
+        return loss_of_shards(own, call, TopkParts(call, shards, 1), dtype)
 
+    return loss(function, run, scores, class_axis(scores), call, dtype)
+
+
+def loss(function: str, run: Run, scores: Tensor, axis: int, call: Call, dtype: Any) -> Tensor:
+    """Any of the tensors may be a DTensor. The loss is one if the scores are.
+    `run(scores, call, shards, dtype)` takes plain tensors."""
     if not isinstance(scores, DTensor):
-        return run(scores, LossCall(*map(whole, call)), None, dtype)  # type: ignore[no-any-return]
-    mesh, axis = scores.device_mesh, min(1, scores.ndim - 1)
+        return run(scores, call.mapped(whole, whole), None, dtype)
+    mesh = scores.device_mesh
     dtensors.check_mesh(function, mesh, target=call.target)
     by_class = [type(p) is Shard and p.dim == axis for p in scores.placements]
     rows = dtensors.rows_only(scores.placements, axis)
@@ -50,13 +55,13 @@ def loss(function: str, scores: Tensor, call: LossCall, dtype: torch.dtype) -> T
     return split.loss(run, own, call, dtensors.without_axis(rows, axis), dtype)
 
 
-def linear_loss(function: str, run: Run, layer: Layer, call: LossCall, dtype: Any) -> Tensor:
+def linear_loss(function: str, run: Run, layer: Layer, call: Call, dtype: Any) -> Tensor:
     """The weight's placements decide: where it is sharded, the ranks split the classes, and
     elsewhere they keep the input's rows. `run(layer, call, shards, dtype)` takes plain tensors."""
     input, weight, bias = layer
     mesh = next((x.device_mesh for x in layer if isinstance(x, DTensor)), None)
     if mesh is None:
-        return run(layer, LossCall(*map(whole, call)), None, dtype)
+        return run(layer, call.mapped(whole, whole), None, dtype)
     dtensors.check_mesh(function, mesh, linear_weight=weight, linear_bias=bias, target=call.target)
     everywhere = [Replicate()] * mesh.ndim
     by_class = [sharded_axis(p) is not None for p in getattr(weight, "placements", everywhere)]
@@ -69,13 +74,13 @@ def linear_loss(function: str, run: Run, layer: Layer, call: LossCall, dtype: An
     return split.loss(run, layer, call, rows, dtype)
 
 
-def annotated_input(input: Tensor, weight: Any, target: Any) -> Tensor:
+def annotated_input(input: Tensor, weight: Any, rows: Any) -> Tensor:
     """A plain input of a tensor-parallel layer as a DTensor, if its shape shows it to be a shard:
-    of the features, for a row-wise layer, or of an axis of the target, as a sequence may be."""
+    of the features, for a row-wise layer, or of an axis of the `rows`, as a sequence may be."""
     mesh = weight.device_mesh
-    if weight.ndim != 2 or not isinstance(target, Tensor) or target.ndim != input.ndim - 1:
+    if weight.ndim != 2 or rows is None or len(rows) != input.ndim - 1:
         return input
-    shape = [*target.shape, weight.shape[1]]
+    shape = [*rows, weight.shape[1]]
     short = [axis for axis in range(input.ndim) if input.shape[axis] != shape[axis]]
     chosen = [sharded_axis(p) is not None for p in weight.placements]
     if short == [input.ndim - 1]:
@@ -99,10 +104,10 @@ class _Split(NamedTuple):
     classes: int
     width: int
 
-    def loss(self, run: Run, own: Any, call: LossCall, rows: Placements, dtype: Any) -> Tensor:
+    def loss(self, run: Run, own: Any, call: Call, rows: Placements, dtype: Any) -> Tensor:
         """`rows` are the placements that the target must have."""
-        mesh, shape = self.mesh, call.target.shape
-        call = LossCall(local(call.target, mesh, rows), *map(whole, call[1:]))
+        mesh, shape = self.mesh, call.rows()
+        call = call.mapped(lambda x: local(x, mesh, rows), whole)
         groups = dtensors.groups_of(mesh, [not p.is_replicate() for p in rows])
         if call.reduction == "none":
             return dtensors.distributed(run(own, *self._agreed(call), dtype), mesh, rows, shape)
@@ -112,7 +117,7 @@ class _Split(NamedTuple):
             total = run(own, *self._agreed(call), dtype)
         return dtensors.distributed(total, mesh, [Replicate()] * mesh.ndim, ())
 
-    def _agreed(self, call: LossCall) -> tuple[LossCall, ClassShards]:
+    def _agreed(self, call: Call) -> tuple[Call, ClassShards]:
         function, mesh, by_class, classes, width = self
         groups = dtensors.groups_of(mesh, by_class)
         shards = ClassShards(groups, dtensors.shard_widths(classes, mesh, by_class))
@@ -124,9 +129,9 @@ class _Split(NamedTuple):
             raise ValueError(f"{function}: {held}, but the placements give it {given}")
         return shards.compared(function, call), shards
 
-    def _over_rows(self, run: Run, own: Any, call: LossCall, groups: Groups) -> Any:
+    def _over_rows(self, run: Run, own: Any, call: Call, groups: Groups) -> Any:
         """The sum or the mean of all ranks' rows. One that finds a bad label tells the others."""
-        counted = total_weight(call)
+        counted = call.total_weight()
         try:
             total = run(own, *self._agreed(call._replace(reduction="sum")), torch.float64)
         except ValueError as error:

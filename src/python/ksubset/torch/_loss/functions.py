@@ -187,4 +187,4 @@ def _loss(
 def _of_dtensors(function: str, scores: Tensor, call: LossCall) -> Tensor:
     from ksubset.torch._loss import dtensor
 
-    return dtensor.loss(function, scores, call, result_dtype(scores))
+    return dtensor.topk(function, scores, call, result_dtype(scores))

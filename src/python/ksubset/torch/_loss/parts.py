@@ -12,20 +12,18 @@ from ksubset.torch._loss.call import LossCall
 from ksubset.torch._loss.shards import ClassShards
 
 
-class Parts:
+class TopkParts:
     """The smooth loss or top-k cross-entropy, with each rank's classes in `chunks` parts."""
 
     def __init__(self, call: LossCall, shards: ClassShards, chunks: int) -> None:
         self._call, self._shards, self._chunks = call, shards, chunks
 
     def state_size(self) -> int:
-        """In int64 words, as for the loss of whole rows. The rows and k may be symbolic."""
         fixed, one = (_native.loss.parts_state_size(rows, 1, 1) for rows in (0, 1))
         parts = self._chunks * len(self._shards.widths)
         return fixed + (one - fixed + self._call.k - 1) * parts * self._call.target.numel()
 
     def forward(self, loss: Tensor, state: Tensor, chunks: Iterable[tuple[int, Tensor]]) -> None:
-        """`chunks` gives each one's first class among this rank's, and its scores."""
         call, shards = self._call, self._shards
         shape = self._chunks, call.target.numel(), _native.loss.partial_size(call.k)
         partials = call.target.new_empty(shape, dtype=torch.float64)
@@ -35,7 +33,6 @@ class Parts:
         launch(_native.loss.of_partials, (loss, state, everyones, shards.classes, *call))
 
     def backward(self, out: Tensor, inputs: tuple[Tensor, ...], first: int, chunk: int) -> None:
-        """Writes one chunk's gradient. `inputs` are the upstream, the state and its scores."""
         where = self._shards.first_class + first, self._shards.place * self._chunks + chunk
         launch(_native.loss.part_backward, (out, *inputs, *where, *self._call))
 

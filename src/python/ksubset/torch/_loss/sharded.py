@@ -10,8 +10,9 @@ from ksubset.torch._core.collectives import Group, carries
 from ksubset.torch._core.internals import uncompiled, wants_gradient
 from ksubset.torch._core.tensors import check_floats, empty_rows_like, is_dtensor, result_dtype
 from ksubset.torch._loss.call import LossCall, checked_options, checked_target
-from ksubset.torch._loss.parts import Collective, Parts
-from ksubset.torch._loss.shards import ClassShards, agree, exchange
+from ksubset.torch._loss.interface import Call, Parts
+from ksubset.torch._loss.parts import Collective, TopkParts
+from ksubset.torch._loss.shards import agree, exchange
 
 _FUNCTION = "sharded_smooth_topk_loss"
 
@@ -64,7 +65,8 @@ def _sharded(scores: Tensor, target: Tensor, classes: Any, group: Group, *option
         raise
     shards = agree(_FUNCTION, [group], call, scores.shape[min(1, scores.ndim - 1)], classes)
     checked_options(_FUNCTION, None, shards.classes, *options)  # Now all ranks fail, or none.
-    return loss_of_shards(scores, shards.compared(_FUNCTION, call), shards, result_dtype(scores))
+    call = shards.compared(_FUNCTION, call)
+    return loss_of_shards(scores, call, TopkParts(call, shards, 1), result_dtype(scores))
 
 
 def _checked(scores: Tensor, target: Tensor, group: Group, *options: Any) -> LossCall:
@@ -84,11 +86,11 @@ def _checked(scores: Tensor, target: Tensor, group: Group, *options: Any) -> Los
     return call
 
 
-def loss_of_shards(scores: Tensor, call: LossCall, shards: ClassShards, dtype: Any) -> Tensor:
-    parts, saves = Parts(call, shards, 1), wants_gradient(scores)
+def loss_of_shards(scores: Tensor, call: Call, parts: Parts, dtype: Any) -> Tensor:
+    saves = wants_gradient(scores)
 
     def forward(scores: Tensor) -> tuple[Tensor, Tensor]:
-        loss = scores.new_empty(call.target.shape if call.reduction == "none" else (), dtype=dtype)
+        loss = scores.new_empty(call.rows() if call.reduction == "none" else (), dtype=dtype)
         state = call.target.new_empty(parts.state_size() if saves else 0)
         parts.forward(loss, state, [(0, scores)])
         return loss, state

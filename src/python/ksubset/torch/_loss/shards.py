@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ksubset.torch._core.collectives import Groups, carries, gathered, gpu_for
-from ksubset.torch._loss.call import LossCall
+from ksubset.torch._loss.interface import Call
 
 _MESSAGE_BYTES = 192
 
@@ -44,10 +44,10 @@ class ClassShards(NamedTuple):
     def gather(self, own: Tensor) -> Tensor:
         return gathered(own, self.groups)
 
-    def compared(self, function: str, call: LossCall) -> LossCall:
+    def compared(self, function: str, call: Any) -> Any:
         """If the ranks' weights differ, all raise; a GPU cannot without waiting, and gives NaN."""
         for name in ("weight", "rank_weight") if self.groups else ():
-            if (weights := getattr(call, name)) is None:
+            if (weights := getattr(call, name, None)) is None:
                 continue
             bits = weights.double().add(0).view(torch.int64)  # -0 becomes 0
             odd = torch.arange(1, 2 * len(bits), 2, device=bits.device)
@@ -60,19 +60,9 @@ class ClassShards(NamedTuple):
         return call
 
 
-def agree(function: str, groups: Groups, call: LossCall, width: int, classes: Any) -> ClassShards:
+def agree(function: str, groups: Groups, call: Call, width: int, classes: Any) -> ClassShards:
     """Learns the ranks' widths. If their calls differ, all raise."""
-    terms = {
-        "k": call.k,
-        "the count of labels": call.target.numel(),
-        "tau": call.tau if call.tau_tensor is None else None,
-        "alpha": call.alpha,
-        "ignore_index": call.ignore_index,
-        "reduction": call.reduction,
-        "the length of weight": None if call.weight is None else len(call.weight),
-        "the device": call.target.device.type,
-        "classes": classes,
-    }
+    terms = {**call.terms(), "the device": call.target.device.type, "classes": classes}
     widths, *columns = zip(*exchange(groups, [width, *terms.values()], call.target), strict=False)
     if None in widths:
         cause = "was given bad arguments, and its error says which"

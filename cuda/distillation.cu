@@ -1,0 +1,1 @@
+#include "ksubset/cuda/distillation_implementation.cuh"

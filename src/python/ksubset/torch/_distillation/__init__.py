@@ -1,0 +1,1 @@
+"""Sparse targets from a teacher, their loss and their store."""
