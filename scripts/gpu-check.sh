@@ -49,6 +49,9 @@ sanitized() {
 }
 
 choosing="$python -m pytest -q -k cuda tests/python/sampling/test_gate.py tests/python/loss/test_loss_targets.py"
+distilling="$python -m pytest -q -k cuda tests/python/distillation"
+check new-distillation "$distilling"
+check new-priority "$python -m pytest -q -k cuda tests/python/sampling/test_priority.py tests/python/sampling/test_strata.py"
 check new-gate-and-targets "$choosing"
 check new-engine "$(gtest ksubset_tests 'Path/AnyK.*/cuda:Path/Esp.*/cuda')"
 check new-samplers "$(gtest ksubset_sampling_tests '*/cuda:Gpu*')"
@@ -63,12 +66,13 @@ check python-one-device "$python -m pytest -q -k 'cuda or gpu' --ignore-glob='*h
 check python-hooks "$python -m pytest -q -k 'hook or ranks or dtensor or sharded or parallel'"
 check bench-kernels "$stage/ksubset_gpu_bench --benchmark_counters_tabular=true"
 check bench-products "$stage/ksubset_conv_bench --benchmark_counters_tabular=true --benchmark_filter=gpu/"
-for script in any_k choosing loss fused_loss sampling sampled; do
+for script in any_k choosing distillation loss fused_loss sampling sampled; do
   check "bench-python-$script" "$python bench/python/${script}_bench.py --device cuda"
 done
 check bench-python-wide-resnet "$python examples/wide_resnet_step.py"
 for tool in memcheck racecheck; do
   check "sanitize-gate-and-targets-$tool" "compute-sanitizer --tool $tool --error-exitcode 1 $choosing"
+  check "sanitize-distillation-$tool" "compute-sanitizer --tool $tool --error-exitcode 1 $distilling"
 done
 sanitized engine ksubset_tests 'Path/AnyK.*/cuda-*Oracle*'
 sanitized samplers ksubset_sampling_tests '*/cuda-*Distributions*'

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 env=build/python-env
 tools=(numpy nanobind scikit-build-core patchelf build pytest safetensors pandas xarray
-  "ruff>=0.17,<0.18" "mypy>=2.5,<2.6")
+  "dask[dataframe,distributed]" pyarrow polars "ruff>=0.17,<0.18" "mypy>=2.5,<2.6")
 stamp=$env/ksubset-tools
 if [[ -f $stamp && $(<"$stamp") == "${tools[*]}" ]]; then exit; fi
 

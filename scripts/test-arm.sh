@@ -39,8 +39,8 @@ run_tests portability/ksubset_portability_tests '*/general' '*/portable'
 run_tests ksubset_tests 'Half*' 'Philox*' 'Path/Esp.MatchesEnumeration/portable' \
   'Path/LossCases.*/portable' 'Path/LossProperties.EveryType*/portable' \
   'Path/Parts.Merged*/portable' 'Path/Range.Hard*/portable' 'Path/Range.Second*/portable' \
-  'Targets.EveryPath*'
+  'Targets.EveryPath*' 'Distillation.*'
 run_tests sampling/ksubset_sampling_tests 'Sampling.Threads*' 'Path/SamplingOracles.*/portable' \
-  'Stochastic/Gate.*'
+  'Stochastic/Gate.*' 'Tables.*'
 run_tests linalg/ksubset_conv_tests 'Route/DenseConv.Matches*/portable' \
   'Route/SampledConv.SumsWhat*/portable' 'Route/SampledConv.Neither*/portable'

@@ -49,8 +49,8 @@ ksubset_test_program(ksubset_tests
          loss/accuracy_test.cpp loss/loss_cases_test.cpp loss/loss_properties_test.cpp
          loss/parts_test.cpp loss/range_test.cpp loss/short_rows_test.cpp
          support/references.cpp
-  TUNED loss/resources_test.cpp loss/targets_test.cpp support/calls.cpp support/cpu_backend.cpp
-        support/device_code_backend.cpp support/oracle.cpp support/rows.cpp
+  TUNED distillation/distillation_test.cpp loss/resources_test.cpp loss/targets_test.cpp support/calls.cpp
+        support/cpu_backend.cpp support/device_code_backend.cpp support/oracle.cpp support/rows.cpp
   CUDA cuda/gpu_test.cpp support/cuda_backend.cpp
   LIBRARIES nlohmann_json::nlohmann_json)
 foreach(path general portable avx2 avx512 device_code device_parts cuda cuda_general)

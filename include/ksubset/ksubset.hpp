@@ -26,4 +26,6 @@
 #include "ksubset/sampling/estimate.hpp"
 #include "ksubset/sampling/gate.hpp"
 #include "ksubset/sampling/joint.hpp"
+#include "ksubset/sampling/reservoir.hpp"
 #include "ksubset/sampling/sample.hpp"
+#include "ksubset/sampling/stratified.hpp"

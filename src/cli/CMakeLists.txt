@@ -1,5 +1,6 @@
 add_executable(ksubset_cli
   cpu_backend.cpp
+  estimate_command.cpp
   id_choice.cpp
   labels.cpp
   loss_command.cpp
@@ -8,6 +9,7 @@ add_executable(ksubset_cli
   model_command.cpp
   pairing.cpp
   sample_command.cpp
+  sample_draw.cpp
   sample_report.cpp
   sample_weights.cpp)
 set_target_properties(ksubset_cli PROPERTIES OUTPUT_NAME ksubset

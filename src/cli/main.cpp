@@ -19,6 +19,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   add_loss(app);
   add_sample(app);
+  add_estimate(app);
   add_model_commands(app);
   try {
     app.parse(argc, argv);

@@ -90,13 +90,18 @@ inline void add_text_options(CLI::App& command, io::ReadOptions& options) {
            "Such as windows-1252 or shift_jis (UTF-8 or Latin-1)");
 }
 
+inline void add_decimal(CLI::App& command, io::ReadOptions& options) {
+  using enum io::Choice;
+  add_choice(command, "--decimal", options.decimal_comma, "point|comma", {no, yes},
+             "The decimal mark; the other may then part thousands");
+}
+
 inline void add_reading_options(CLI::App& command, io::ReadOptions& options) {
   using enum io::Choice;
   command.option_defaults()->group("Reading (asked for where a file has two readings)");
   add_text(command, "--tensor", "NAME", options.tensor, "Which tensor of a safetensors file");
   add_text_options(command, options);
-  add_choice(command, "--decimal", options.decimal_comma, "point|comma", {no, yes},
-             "The decimal mark; the other may then part thousands");
+  add_decimal(command, options);
   add_choice(command, "--totals", options.skip_totals, "skip|keep", {yes, no},
              "What to do with rows that may be totals");
   add_list(command, "--skip-column", options.skip_columns,

@@ -5,15 +5,28 @@
 
 #include "cli/command.hpp"
 #include "cli/console.hpp"
-#include "cli/sample_report.hpp"
+#include "cli/sample_draw.hpp"
 #include "io/text.hpp"
-#include "ksubset/core/out_of_memory.hpp"
-#include "ksubset/sampling/sample.hpp"
 
 namespace ksubset::cli {
 namespace {
 
+void check_strata_and_ids(const SampleArguments& arguments) {
+  const bool keyed = traits(arguments.design).keyed;
+  if (!arguments.ids.empty() && !keyed) misuse("--id-column needs --design priority");
+  if (arguments.strata.empty() && arguments.counts >= 0) misuse("--counts needs --strata");
+  if (arguments.strata.empty() && arguments.ids.empty()) return;
+  if (arguments.share) misuse("--share goes with neither --strata nor --id-column");
+  if (keyed && arguments.epsilon != 0) {
+    misuse("under --design priority, --epsilon goes with neither --strata nor --id-column");
+  }
+}
+
 void check_sample_size(const SampleArguments& arguments) {
+  if (arguments.counts >= 0) {
+    if (arguments.k < 0 && arguments.min_k < 0 && !arguments.ratio) return;
+    misuse("--counts goes with none of -k, --min-k and --ratio");
+  }
   if (arguments.ratio && (arguments.k >= 0 || arguments.share)) {
     misuse("--ratio goes with neither -k nor --share");
   }
@@ -23,6 +36,7 @@ void check_sample_size(const SampleArguments& arguments) {
 }
 
 void check_sample_arguments(const SampleArguments& arguments) {
+  check_strata_and_ids(arguments);
   check_sample_size(arguments);
   if (arguments.k >= 0 && arguments.min_k > arguments.k) {
     misuse("--min-k is ", arguments.min_k, ", but must be at most -k, ", arguments.k);
@@ -51,60 +65,6 @@ std::uint64_t fresh_seed() {
   return std::uniform_int_distribution<std::uint64_t>(0, (std::uint64_t{1} << 53) - 1)(device);
 }
 
-Index count_to_draw(const SampleArguments& arguments, const WeightList& items,
-                    const Execution& execution) {
-  const Index min_k = arguments.min_k < 0 ? 1 : arguments.min_k;
-  if (arguments.ratio) return count_from_ratio(items.size(), *arguments.ratio, min_k);
-  if (!arguments.share) return arguments.k;
-  const AdaptiveOptions adaptive{.share = *arguments.share, .min_k = min_k};
-  const Index k = adaptive_count(items.weights(), adaptive, {}, execution);
-  return arguments.k < 0 ? k : std::min(k, arguments.k);
-}
-
-/// The library refuses these too, but cannot name the file or the options that would help.
-void check_enough_items(const SampleOptions& options, const WeightList& items) {
-  const Index needed = with_replacement(options.design) ? std::min<Index>(options.k, 1) : options.k;
-  if (needed > items.size()) {
-    io::fail(items.file, "k is ", options.k, ", but it holds only ",
-             io::counted(items.size(), "weight"),
-             "; set a smaller -k, or draw with replacement by --design multinomial");
-  }
-  const bool draws_zeros =
-      !uses_weights(options.design) || traits(options.design).inclusion == InclusionRule::largest;
-  if (needed > items.positive && options.epsilon == 0 && !draws_zeros) {
-    io::fail(items.file, "k is ", options.k, ", but only ", items.positive, " of its ",
-             io::counted(items.size(), "weight"), items.positive == 1 ? " is" : " are",
-             " positive; set a smaller -k, or give the zeros a chance with --epsilon");
-  }
-}
-
-DrawnSample draw_items(const SampleArguments& arguments, const WeightList& items,
-                       const Execution& execution) {
-  DrawnSample drawn;
-  drawn.seed = arguments.seed ? *arguments.seed : fresh_seed();
-  drawn.options = {.k = count_to_draw(arguments, items, execution),
-                   .design = arguments.design,
-                   .epsilon = arguments.epsilon,
-                   .scaled = !arguments.unscaled};
-  check_enough_items(drawn.options, items);
-  const auto resize = [&drawn](Index size) {
-    if (static_cast<std::size_t>(size) > drawn.index.max_size()) throw std::bad_alloc();
-    drawn.index.resize(size);
-    drawn.probability.resize(size);
-    drawn.scale.resize(size);
-  };
-  const auto purpose = [&] {
-    return io::concat("a sample of ", drawn.options.k, " from ", items.size());
-  };
-  detail::allocating_for(purpose, [&] {
-    resize(sample_width(arguments.design, items.size(), drawn.options.k));
-    resize(sample(items.weights(), drawn.options, RandomState{drawn.seed, 0},
-                  {.index = drawn.index, .probability = drawn.probability, .scale = drawn.scale},
-                  execution));
-  });
-  return drawn;
-}
-
 }  // namespace
 
 void run_sample(const SampleArguments& arguments) {
@@ -113,23 +73,12 @@ void run_sample(const SampleArguments& arguments) {
   // The output comes first, so that a wrong path is refused before a long pipe is read.
   io::OutputFile output(arguments.output.empty() ? "-" : arguments.output);
 
-  io::ReadOptions reading = arguments.reading;
-  reading.executor = pool.get();
-  const WeightList items = read_weight_list(arguments.weights, reading, arguments.row);
-
-  DrawnSample drawn;
-  try {
-    drawn = draw_items(arguments, items, {.executor = pool.get()});
-  } catch (const std::invalid_argument& error) {
-    // The arguments have been checked, so the weights are at fault.
-    io::fail(items.file, error.what());
-  }
-
+  const DrawnSample drawn =
+      draw_sample(arguments, arguments.seed ? *arguments.seed : fresh_seed(), *pool);
   if (arguments.json || io::has_extension(arguments.output, ".json")) {
-    write_sample_json(output, drawn, items);
+    write_sample_json(output, drawn);
   } else {
-    write_sample_table(output, drawn, items,
-                       io::has_extension(arguments.output, ".tsv") ? '\t' : ',');
+    write_sample_table(output, drawn, io::has_extension(arguments.output, ".tsv") ? '\t' : ',');
     if (!arguments.seed && is_unbiased(arguments.design)) {
       tell("note", io::concat("--seed ", drawn.seed, " draws this sample again"));
     }

@@ -15,10 +15,14 @@ struct SampleArguments {
   io::ReadOptions reading;
   /// From 1; 0 if the file has only one list.
   Index row = 0;
+  /// Columns of a table, or empty.
+  std::string strata;
+  std::string ids;
 
   /// Negative where not given.
   Index k = -1;
   Index min_k = -1;
+  Index counts = -1;
   std::optional<double> ratio;
   std::optional<double> share;
 
@@ -31,6 +35,7 @@ struct SampleArguments {
 
   std::string output;
   bool json = false;
+  bool whole_rows = false;
 };
 
 /// `ksubset sample`. Throws std::invalid_argument for arguments that do not go together.

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <memory>
 
+#include "cli/estimate_command.hpp"
 #include "cli/options.hpp"
 #include "cli/sample_command.hpp"
 
@@ -15,28 +16,45 @@ inline void add_sample_size(CLI::App& command, SampleArguments& arguments) {
       return value && *value >= 0 && *value <= 1;
     });
   };
-  command.option_defaults()->group("Size (give one of the first three)");
+  command.option_defaults()->group("Size (give one of the first four)");
   add_integer(command, "-k", arguments.k, "How many items to draw; with --share, the most", 0,
               INT32_MAX);
   add_fraction("--ratio", arguments.ratio, "Or this fraction of the items, rounded down");
   add_fraction("--share", arguments.share,
                "Or as many as it takes of the largest weights to hold this share");
-  add_integer(command, "--min-k", arguments.min_k, "The fewest that those two give (1)", 0);
+  add_integer(command, "--counts", arguments.counts, "Or this many from each stratum", 0,
+              INT32_MAX);
+  add_integer(command, "--min-k", arguments.min_k, "The fewest that --ratio or --share gives (1)",
+              0);
 }
 
-inline void add_sample_design(CLI::App& command, SampleArguments& arguments) {
+inline std::string design_names() {
   std::string names;
   for (const Design design : kDesigns) names += io::concat(names.empty() ? "" : ", ", name(design));
-  command.option_defaults()->group("Drawing");
-  add_value(command, "--design", "NAME", "One of " + names + " (systematic)", "one of " + names,
-            [&arguments](std::string word) {
+  return names;
+}
+
+template <class Target>
+void add_design(CLI::App& command, Target& target, const std::string& help) {
+  add_value(command, "--design", "NAME", help, "one of " + design_names(),
+            [&target](std::string word) {
               std::replace(word.begin(), word.end(), '-', '_');
               for (const Design design : kDesigns) {
-                arguments.design = design;
+                target = design;
                 if (word == name(design)) return true;
               }
               return false;
             });
+}
+
+inline void add_sample_design(CLI::App& command, SampleArguments& arguments) {
+  command.option_defaults()->group("Drawing");
+  add_design(command, arguments.design,
+             "One of " + design_names() + " (systematic). priority streams");
+  add_text(command, "--strata", "COLUMN", arguments.strata,
+           "Draw within each of its groups; the size is shared by their weights");
+  add_text(command, "--id-column", "COLUMN", arguments.ids,
+           "For priority: the same ids are drawn in any order of the rows");
   add_value(command, "--seed", "N", "The same seed gives the same sample (a new one each run)",
             "a whole number from 0 to 2^64 - 1", [&arguments](const std::string& word) {
               const char* end = word.data() + word.size();
@@ -75,11 +93,40 @@ inline void add_sample(CLI::App& app) {
   command.option_defaults()->group("Output");
   add_text(command, "-o,--output", "OUT", arguments.output,
            "Write the sample there: CSV, .tsv or .json (CSV on standard output)");
+  command.add_flag("--whole-rows", arguments.whole_rows,
+                   "Write the drawn rows, for ksubset estimate (as --strata and priority do)");
   command.add_flag("--json", arguments.json, "Write the sample as JSON");
 
   add_reading_options(command, arguments.reading);
   command.add_flag("--skip-blank-lines", arguments.reading.skip_blank_lines,
                    "A blank line among the weights is no missing one");
+}
+
+inline void add_estimate(CLI::App& app) {
+  const auto owner = std::make_shared<EstimateArguments>();
+  EstimateArguments& arguments = *owner;
+  CLI::App& command = *app.add_subcommand(
+      "estimate", "Estimate totals, means or ratios from a sample of whole rows");
+  command.callback([owner] { run_estimate(*owner); });
+  command.footer("Example: ksubset estimate sample.csv --column shops --by region");
+  add_text(command, "SAMPLE", "FILE", arguments.sample,
+           "CSV or TSV with a column probability; - is standard input")
+      ->required();
+  add_text(command, "--column", "NAME", arguments.column,
+           "What to total (without it, the rows are counted)");
+  CLI::Option* mean = command.add_flag("--mean", arguments.mean, "Its mean over the rows instead");
+  add_text(command, "--per", "NAME", arguments.per, "Or its ratio to this column's total")
+      ->excludes(mean);
+  add_text(command, "--by", "NAME", arguments.by, "An estimate for each group of this column");
+  add_real(command, "--level", arguments.level, "Of the confidence interval (0.95)");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.option_defaults()->group("For a sample that another program wrote");
+  add_design(command, arguments.design, "What drew it");
+  add_text(command, "--strata", "COLUMN", arguments.strata, "The strata that it was drawn in");
+  command.option_defaults()->group("Reading");
+  add_text_options(command, arguments.reading);
+  add_decimal(command, arguments.reading);
+  add_list(command, "--keep-column", arguments.reading.keep_columns, "NA is a name in this column");
 }
 
 }  // namespace ksubset::cli

@@ -1,31 +1,62 @@
 #pragma once
 
+#include <functional>
 #include <string>
-#include <vector>
 
+#include "io/input.hpp"
 #include "io/reader.hpp"
 #include "ksubset/core/rows.hpp"
 
 namespace ksubset::cli {
 
-/// The items of a file, each with a finite weight of at least 0.
-struct WeightList {
-  /// What messages call the file.
-  std::string file;
-  /// One of these is filled, by the file's type, so that a sample is the one that NumPy would get.
-  std::vector<float> floats;
-  std::vector<double> doubles;
-  /// One an item, or none. They are decoded only if they are drawn.
-  std::vector<std::string> names;
-  Index positive = 0;
-
-  [[nodiscard]] Index size() const { return std::ssize(floats) + std::ssize(doubles); }
-  [[nodiscard]] InputRows weights() const {
-    return floats.empty() ? InputRows(doubles) : InputRows(floats);
-  }
+/// Neighbouring items, each with a finite weight of at least 0.
+struct WeightBlock {
+  /// Of the file's type, so that a sample is the one that NumPy would get.
+  InputRows weights;
+  Index first_item;
+  /// The first item's row in the reader's last block.
+  Index first_row;
+  /// Of the block's i-th item, not yet decoded. It is empty if items have no names.
+  const std::function<std::string(Index)>& name;
 };
 
-/// Reads the one row or column of a file or, if `row` is above 0, that row. Throws io::FileError.
-WeightList read_weight_list(const std::string& path, io::ReadOptions options, Index row);
+/// The one row or column of a file or, if `row` is above 0, that row. It is read in blocks, as
+/// often as need be. Faults are io::FileError.
+class WeightFile {
+ public:
+  /// With `again`, a pipe is copied to a temporary file, so that it can be read more than once.
+  WeightFile(std::string path, io::ReadOptions options, Index row, bool again);
+
+  /// That of the next or the present scan.
+  [[nodiscard]] const io::MatrixReader& reader();
+  [[nodiscard]] const io::ReadOptions& options() const { return options_; }
+  /// What messages call it.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  /// Whether each item is a line of text.
+  [[nodiscard]] bool is_table() { return is_column() && !reader().info().field_names.empty(); }
+
+  void scan(const std::function<void(const WeightBlock&)>& take);
+
+  /// After a scan: the count of items, and of positive weights.
+  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] Index positive() const { return positive_; }
+
+ private:
+  [[nodiscard]] bool is_column() { return row_ == 0 && reader().info().cols == 1; }
+  template <class T>
+  void scan_as(const std::function<void(const WeightBlock&)>& take);
+
+  std::string path_;
+  io::ReadOptions options_;
+  Index row_;
+  io::Input input_;
+  std::string name_;
+  bool again_;
+  std::unique_ptr<io::MatrixReader> reader_;
+  /// The first or the last row, if it is a total that is to be skipped.
+  Index total_row_ = -1;
+  Index size_ = -1;
+  Index positive_ = 0;
+};
 
 }  // namespace ksubset::cli

@@ -78,6 +78,15 @@ void Input::make_seekable() {
   size_ = std::exchange(position_, start);
 }
 
+Input Input::again() const {
+  Input copy;
+  copy.name_ = name_;
+  copy.file_ = Descriptor(::dup(file_.fd()), name_, "open");
+  copy.size_ = size_;
+  copy.origin_ = origin_;
+  return copy;
+}
+
 Index Input::read_at(Index position, void* data, Index size) const {
   return file_.read(data, size, origin_ + position);
 }

@@ -31,10 +31,14 @@ class Input {
 
   /// Copies the rest of a pipe to a temporary file. Positions keep their meaning.
   void make_seekable();
+  /// For a seekable input that has not been read: another, from its start.
+  [[nodiscard]] Input again() const;
   /// For a seekable input. Several threads may call it at once.
   Index read_at(Index position, void* data, Index size) const;
 
  private:
+  Input() = default;
+
   std::string name_;
   Descriptor file_;
   std::string peeked_;

@@ -27,7 +27,7 @@ void refuse_other_formats(const std::string& file, std::string_view start) {
       {"PK\3\4", "is a zip archive (.npz, .pt, .xlsx); save it as .npy, safetensors or CSV"},
       {"\xd0\xcf\x11\xe0", "is an Excel workbook; save the sheet as CSV"},
       {"\x89HDF", "is an HDF5 file; save the array as .npy"},
-      {"PAR1\x15", "is a Parquet file; save the table as CSV"},
+      {"PAR1\x15", "is a Parquet file; save the table as CSV, or sample it with ksubset.dask"},
       {"\x80\x04\x95", "is a Python pickle, which is never loaded; save the array as .npy"},
       {"\xff\xfe\0\0"sv, "is UTF-32 text; save it as UTF-8"},
       {"version https://git-lfs", "is a Git LFS pointer, not the data; run git lfs pull"},
@@ -173,7 +173,12 @@ void refuse_npy_columns(const std::string& file, const std::string& name,
 }  // namespace
 
 std::unique_ptr<MatrixReader> open_matrix(const std::string& path, const ReadOptions& options) {
-  const auto input = std::make_shared<Input>(path);
+  return open_matrix(Input(path), path, options);
+}
+
+std::unique_ptr<MatrixReader> open_matrix(Input opened, const std::string& path,
+                                          const ReadOptions& options) {
+  const auto input = std::make_shared<Input>(std::move(opened));
   const Format format = detect_format(*input, path);
   const std::string& file = input->name();
   if (format != Format::safetensors && !options.tensor.empty()) {

@@ -91,6 +91,9 @@ struct MatrixInfo {
   DoubtfulColumns doubtful_columns;
   /// Whether a table has columns besides these, such as names.
   bool has_other_columns = false;
+  /// For text: what parts a row's fields, and each field's name, which is empty with no header.
+  char delimiter = '\0';
+  std::vector<std::string> field_names;
 };
 
 class MatrixReader : public Reader {

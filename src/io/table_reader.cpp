@@ -40,6 +40,8 @@ class TableReader final : public MatrixReader {
     info_.name = records_.input().name();
     info_.row_shape = {info_.cols = std::ssize(table_.columns)};
     info_.has_other_columns = table_.width() > info_.cols;
+    info_.delimiter = table_.delimiter;
+    info_.field_names = table_.names;
     for (const Index column : table_.columns)
       if (table_.has_header) info_.column_names.push_back(table_.names[column]);
     for (const Record& record : records_.sample()) check_quotes(record);

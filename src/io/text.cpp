@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <locale>
+#include <vector>
 
 #include "io/error.hpp"
 
@@ -31,6 +32,10 @@ std::pair<char32_t, std::size_t> first_character(std::string_view text) {
       .in(state, bytes.data(), bytes.data() + bytes.size(), stop, &code, &code + 1, filled);
   const bool is_surrogate = code >= 0xd800 && code < 0xe000;
   return {code, is_surrogate ? 0 : stop - bytes.data()};
+}
+
+Index characters(const std::string& text) {
+  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xc0) != 0x80; });
 }
 
 }  // namespace
@@ -93,6 +98,31 @@ std::string shortest(double value) {
   if (std::isnan(value)) return "nan";
   std::array<char, 32> digits{};
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+}
+
+std::string with_digits(double value, std::chars_format format, int precision) {
+  std::array<char, 320> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), value, format, precision).ptr};
+}
+
+std::string aligned(std::span<const std::vector<std::string>> rows, std::size_t first_number) {
+  // One long name must not widen every line.
+  constexpr Index kWidest = 80;
+  std::vector<Index> widths(rows[0].size());
+  for (const std::vector<std::string>& row : rows) {
+    for (std::size_t j = 0; j < row.size(); ++j) {
+      widths[j] = std::clamp(characters(row[j]), widths[j], kWidest);
+    }
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : rows) {
+    for (std::size_t j = 0; j < row.size(); ++j) {
+      const std::string gap(std::max<Index>(widths[j] - characters(row[j]), 0), ' ');
+      text += j < first_number ? row[j] + gap : gap + row[j];
+      text += j + 1 < row.size() ? "  " : "\n";
+    }
+  }
+  return text;
 }
 
 }  // namespace ksubset::io

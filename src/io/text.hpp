@@ -1,8 +1,10 @@
 #pragma once
 
+#include <charconv>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 // Text that comes from users: class names, column names, paths.
 namespace ksubset::io {
@@ -36,5 +38,10 @@ std::string csv_text_field(std::string_view text);
 
 /// The fewest digits that read back as `value`; or "nan", "inf", "-inf".
 std::string shortest(double value);
+
+std::string with_digits(double value, std::chars_format format, int precision);
+
+/// A table for a terminal. Its columns from `first_number` on are flush right.
+std::string aligned(std::span<const std::vector<std::string>> rows, std::size_t first_number);
 
 }  // namespace ksubset::io

@@ -17,11 +17,6 @@ double per(Index amount, Index units) {
   return units == 0 ? 0 : static_cast<double>(amount) / static_cast<double>(units);
 }
 
-std::string with_digits(double value, std::chars_format format, int precision) {
-  std::array<char, 320> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), value, format, precision).ptr};
-}
-
 std::string bits_a_weight(Index bytes, Index weights) {
   return weights == 0 ? "-" : two_decimals(8 * per(bytes, weights));
 }
@@ -58,7 +53,7 @@ Json tensor_json(const TensorReport& tensor) {
 
 /// Columns from this one on hold numbers.
 constexpr std::size_t kFirstNumberColumn = 5;
-using TableRow = std::array<std::string, 10>;
+using TableRow = std::vector<std::string>;
 
 TableRow table_row(const TensorReport& tensor) {
   std::string shape;
@@ -77,30 +72,6 @@ TableRow table_row(const TensorReport& tensor) {
           bits_a_weight(tensor.bytes, tensor.weights),
           three_digits(tensor.error),
           three_digits(tensor.max_error)};
-}
-
-Index characters(const std::string& text) {
-  return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xc0) != 0x80; });
-}
-
-std::string aligned(const std::vector<TableRow>& rows) {
-  // One long name must not widen every line.
-  constexpr Index kWidest = 80;
-  std::array<Index, std::tuple_size_v<TableRow>> widths{};
-  for (const TableRow& row : rows) {
-    for (std::size_t j = 0; j < row.size(); ++j) {
-      widths[j] = std::clamp(characters(row[j]), widths[j], kWidest);
-    }
-  }
-  std::string text;
-  for (const TableRow& row : rows) {
-    for (std::size_t j = 0; j < row.size(); ++j) {
-      const std::string gap(std::max<Index>(widths[j] - characters(row[j]), 0), ' ');
-      text += j < kFirstNumberColumn ? row[j] + gap : gap + row[j];
-      text += j + 1 < row.size() ? "  " : "\n";
-    }
-  }
-  return text;
 }
 
 /// Empty for a single file.
@@ -134,9 +105,13 @@ struct Totals {
 
 }  // namespace
 
-std::string two_decimals(double value) { return with_digits(value, std::chars_format::fixed, 2); }
+std::string two_decimals(double value) {
+  return io::with_digits(value, std::chars_format::fixed, 2);
+}
 
-std::string three_digits(double value) { return with_digits(value, std::chars_format::general, 3); }
+std::string three_digits(double value) {
+  return io::with_digits(value, std::chars_format::general, 3);
+}
 
 TensorReport::TensorReport(const io::Tensor& tensor)
     : name(tensor.name),
@@ -179,18 +154,18 @@ std::string ModelReport::text() const {
   const std::string counts = concat(io::counted(std::ssize(tensors), "tensor"), ", ",
                                     io::counted(totals.weights, "weight"));
   if (version == 0) {
-    return concat(aligned(rows), '\n', counts, ", ", bytes, " bytes, not compressed\n",
-                  folder_lines(*this));
+    return concat(io::aligned(rows, kFirstNumberColumn), '\n', counts, ", ", bytes,
+                  " bytes, not compressed\n", folder_lines(*this));
   }
   const std::string worst = totals.worst == nullptr
                                 ? ""
                                 : concat("worst error ", three_digits(totals.worst->error), ", in ",
                                          io::printable(totals.worst->name), '\n');
-  return concat(aligned(rows), '\n', counts, "; ", totals.quantized, " quantised; format version ",
-                version, '\n', original_bytes, " bytes in ", bytes, " (header ",
-                totals.header_bytes, "): ratio ", two_decimals(per(original_bytes, bytes)), ", ",
-                bits_a_weight(bytes, totals.weights), " bits a weight\n", worst,
-                folder_lines(*this));
+  return concat(
+      io::aligned(rows, kFirstNumberColumn), '\n', counts, "; ", totals.quantized,
+      " quantised; format version ", version, '\n', original_bytes, " bytes in ", bytes,
+      " (header ", totals.header_bytes, "): ratio ", two_decimals(per(original_bytes, bytes)), ", ",
+      bits_a_weight(bytes, totals.weights), " bits a weight\n", worst, folder_lines(*this));
 }
 
 std::string ModelReport::json() const {

@@ -23,7 +23,8 @@ nanobind_add_module(ksubset_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_
   binding/sampling/estimate.cpp
   binding/sampling/gate.cpp
   binding/sampling/row_errors.cpp
-  binding/sampling/sampling.cpp)
+  binding/sampling/sampling.cpp
+  binding/sampling/tables.cpp)
 ksubset_program_options(ksubset_python)
 set_target_properties(ksubset_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(ksubset_python PRIVATE ksubset_model ksubset_store ${CMAKE_DL_LIBS})

@@ -133,8 +133,8 @@ TEST_P(SampledConv, KeepsTheInputGradientsOfGroupsApart) {
   layer.weight.assign({1});
   layer.grad_output.assign({10, 9, 1, 2});
   for (const Design design : kDesigns) {
-    // At k = 1 the variance of `successive` is infinite.
-    if (!is_unbiased(design) || design == Design::successive) continue;
+    // At k = 1 the variance of `successive` and `priority` is infinite.
+    if (!is_unbiased(design) || !traits(design).closed_form) continue;
     EXPECT_LT(bias_distance(layer, Pass::grad_input, {design, 0.5}, {19, 3}), 5) << name(design);
   }
 }
@@ -356,7 +356,7 @@ TEST_P(SampledConv, PredictsTheErrorOfAMatrixProduct) {
     EXPECT_LT(problem.squared_errors(*route, sampling).distance({predicted * predicted}), 5)
         << name(design);
     EXPECT_EQ(route->run(problem.job({design, 1})).expected_error, 0);
-    if (design == Design::successive) continue;
+    if (!traits(design).closed_form) continue;
     for (const Sampling& other : samplings_of(design)) {
       const double exact = exact_error(problem.job(other));
       EXPECT_NEAR(route->run(problem.job(other)).expected_error, exact, 1e-5 * exact)
@@ -371,7 +371,7 @@ TEST(MatmulError, IsExactWhereItemsAreAlike) {
   const MatrixProblem problem(false);
   const auto route = make_route("best");
   for (const Design design : kDesigns) {
-    if (design == Design::successive) {
+    if (!traits(design).closed_form) {
       EXPECT_THROW(exact_error(problem.job({design, 0.5})), std::invalid_argument);
       continue;
     }

@@ -18,8 +18,8 @@ using testing::Each;
 using testing::Pointwise;
 
 constexpr Design kProportional[] = {poisson, systematic, pivotal, conditional_poisson};
-constexpr Design kWeighted[] = {topk,       multinomial, successive,         poisson,
-                                systematic, pivotal,     conditional_poisson};
+constexpr Design kWeighted[] = {topk,       multinomial, successive,          poisson,
+                                systematic, pivotal,     conditional_poisson, priority};
 
 class SamplingCases : public OnEverySampler {
  protected:

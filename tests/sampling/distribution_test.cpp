@@ -131,6 +131,27 @@ Doubles of_draws(const Doubles& weights, int size, bool replace) {
   return chances;
 }
 
+/// The times u / weight of a subset's items all come before the others'.
+Doubles of_priorities(const Doubles& weights, int size) {
+  constexpr int kSteps = 4000;
+  const double step = 1 / *std::min_element(weights.begin(), weights.end()) / kSteps;
+  Doubles chances(kSubsets, 0);
+  for (unsigned subset = 0; subset < kSubsets; ++subset) {
+    const auto all = [&](unsigned inside, double steps) {
+      double chance = 1;
+      for (Index i = 0; i < kItems; ++i) {
+        const double arrived = std::min(weights[i] * steps * step, 1.0);
+        if ((subset >> i & 1U) == inside) chance *= inside != 0 ? arrived : 1 - arrived;
+      }
+      return chance;
+    };
+    for (int t = 0; t < kSteps && std::popcount(subset) == size; ++t) {
+      chances[subset] += (all(1, t + 1) - all(1, t)) * all(0, t + 0.5);
+    }
+  }
+  return chances;
+}
+
 /// For chances that are whole hundredths.
 Doubles of_spaced_points(const Doubles& pi) {
   Doubles chances(kSubsets, 0);
@@ -175,6 +196,8 @@ Doubles distribution(Design design, const Doubles& pi, int size) {
     case Design::multinomial:
     case Design::successive:
       return of_draws(pi, size, design == Design::multinomial);
+    case Design::priority:
+      return of_priorities(pi, size);
     case Design::poisson:
       for (Index i = 0; i < kItems; ++i) other[i] = pi[i] / (1 - pi[i]);
       return of_trials(other, -1);

@@ -5,6 +5,10 @@
 #include <new>
 #include <utility>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "ksubset/core/arena.hpp"
 #include "ksubset/core/out_of_memory.hpp"
 
@@ -28,6 +32,7 @@ class Workspace {
                                   std::to_string(bytes) + " bytes");
       }
       bytes_ = bytes;
+      prefer_huge_pages();
     }
     return block_.get();
   }
@@ -44,6 +49,19 @@ class Workspace {
   }
 
  private:
+  /// A hint. The allocator maps a block this large afresh, and faults on small pages would take
+  /// longer than a pass over it.
+  void prefer_huge_pages() {
+#ifdef MADV_HUGEPAGE
+    constexpr std::size_t kHugePage = std::size_t{1} << 21;
+    void* first = block_.get();
+    auto bytes = static_cast<std::size_t>(bytes_);
+    if (bytes >= 16 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr) {
+      madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    }
+#endif
+  }
+
   struct Release {
     void operator()(void* block) const { ::operator delete(block, std::align_val_t{kAlignment}); }
   };

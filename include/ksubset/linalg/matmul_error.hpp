@@ -32,7 +32,7 @@ struct Gram {
 /// The root of the expected squared Frobenius error of sampled_matmul, exactly: with X_i an item's
 /// scale, or 0 if it is not drawn, the sum over i and j of E (X_i - 1)(X_j - 1) <a_i, a_j> <b_i,
 /// b_j>. For K items it allocates K x K matrices, and costs more than the dense product does.
-/// `successive` has no such formula, and is refused.
+/// `successive` and `priority` have no such formula, and are refused.
 [[nodiscard]] inline double sampled_matmul_error(const AnyInput& a, const AnyInput& b,
                                                  const Sampling& sampling,
                                                  const Execution& execution = {}) {

@@ -24,6 +24,7 @@ enum class Design : std::uint8_t {
   systematic,           ///< k equally spaced points along the cumulative pi
   pivotal,              ///< neighbours duel for each other's pi
   conditional_poisson,  ///< the design of greatest entropy among those of size k with these pi
+  priority,             ///< the k largest weight / u, with u a hash of the seed and the item's id
 };
 
 /// Where a variance estimate came from.
@@ -34,11 +35,12 @@ enum class VarianceMethod : std::uint8_t {
   uniform,           ///< (1 - k / n) k / (k - 1) times the sum of (z - their mean)^2
   hansen_hurwitz,    ///< the sum of (z - their mean)^2, over k (k - 1)
   deville,           ///< approximate: as `uniform`, with each item weighted by 1 - pi
+  priority,          ///< as `successive`
 };
 
 [[nodiscard]] inline const char* name(VarianceMethod method) {
-  constexpr std::array kNames{"sen_yates_grundy", "poisson",        "successive",
-                              "uniform",          "hansen_hurwitz", "deville"};
+  constexpr std::array kNames{"sen_yates_grundy", "poisson", "successive", "uniform",
+                              "hansen_hurwitz",   "deville", "priority"};
   const auto number = static_cast<std::size_t>(method);
   return number < kNames.size() ? kNames[number] : "unknown";
 }
@@ -58,6 +60,7 @@ enum class InclusionRule : std::uint8_t {
   equal,         ///< the same for every item
   proportional,  ///< min(1, c * p)
   exponential,   ///< 1 - exp(-c * p)
+  threshold,     ///< min(1, c * p), where the draw sets c
 };
 
 struct DesignTraits {
@@ -84,6 +87,8 @@ struct DesignTraits {
   bool ranks = false;
   /// Whether each draw visits every item, even after a set-up.
   bool visits_all = false;
+  /// Whether an item's random number is a function of its id, so that parts can be drawn apart.
+  bool keyed = false;
 };
 
 [[nodiscard]] KSUBSET_HD constexpr DesignTraits traits(Design design) {
@@ -145,6 +150,15 @@ struct DesignTraits {
               .portable = false,
               .joint = Joint::positive,
               .visits_all = true};
+    case Design::priority:
+      return {.name = "priority",
+              .fixed_scales = false,
+              .variance = Variance::priority,
+              .inclusion = Rule::threshold,
+              .closed_form = false,
+              .ranks = true,
+              .visits_all = true,
+              .keyed = true};
   }
   return {};
 }

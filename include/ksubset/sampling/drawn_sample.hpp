@@ -17,6 +17,8 @@ struct Sample {
   std::vector<double> scale;
   /// What drew it, which decides how it is estimated from. The samplers set it.
   std::optional<Design> design{};
+  /// For a stratified sample, each item's stratum. Only which are equal matters to an estimate.
+  std::vector<Index> stratum{};
 
   template <std::size_t I>
   [[nodiscard]] auto& get() & {

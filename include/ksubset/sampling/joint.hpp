@@ -32,9 +32,9 @@ inline void check_has_joint(const char* function, Design design) {
 
 /// out(a, b) = the probability that a sample holds both items[a] and items[b], so that the diagonal
 /// holds the inclusion probabilities. Without `items`, out is n x n. The weights are one row, and
-/// the design is one without replacement, but not `successive`. `systematic` and `pivotal` never
-/// draw some pairs. The absolute error is below 1e-9. It allocates O(n) memory, and uses one
-/// thread.
+/// the design is one without replacement, but not `successive` or `priority`. `systematic` and
+/// `pivotal` never draw some pairs. The absolute error is below 1e-9. It allocates O(n) memory, and
+/// uses one thread.
 inline void joint_probabilities(const InputRows& weights, const SampleOptions& options,
                                 const OutputRows& out, VectorView<const Index> items = {},
                                 const Execution& execution = {}) {

@@ -49,8 +49,8 @@ enum class SampleFault : std::uint8_t {
 /// columns after a sample's end hold index -1, probability 0 and scale 0. Only `index` is needed.
 struct SampleOutputs {
   IndexOutputRows index;
-  /// pi; with replacement, a draw's p; for `successive`, the probability given the other items'
-  /// keys.
+  /// pi; with replacement, a draw's p; for `successive` and `priority`, the probability given the
+  /// other items' keys.
   OutputRows probability{};
   /// 1 / pi; with replacement, 1 / (k * p).
   OutputRows scale{};

@@ -96,7 +96,7 @@ void run_probabilities(const char* function, const AnyInput& weights, const Samp
 
 /// out = the probability that a sample gives each item, as SampleOutputs defines it. By default
 /// that is pi: proportional to the weights, capped at 1, and summing to k. It has the same bits on
-/// every path and device. `successive` has no such formula, and is refused. O(n).
+/// every path and device. `successive` and `priority` have no such formula, and are refused. O(n).
 inline void inclusion_probabilities(const InputRows& weights, const SampleOptions& options,
                                     const OutputRows& out, const Execution& execution = {}) {
   detail::run_probabilities("inclusion_probabilities", weights, options, out, execution);

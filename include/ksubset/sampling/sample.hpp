@@ -70,9 +70,9 @@ inline Index sample(const InputRows& weights, const SampleOptions& options, Rand
 }
 
 /// Draws from one row of weights many times, with the set-up done once. A draw then costs about
-/// O(k log n), except by `poisson`, `successive` and `conditional_poisson`, which try every item.
-/// It keeps its own copy of the weights. Copies share that, and any number of threads may draw at
-/// once.
+/// O(k log n), except by `poisson`, `successive`, `priority` and `conditional_poisson`, which try
+/// every item. It keeps its own copy of the weights. Copies share that, and any number of threads
+/// may draw at once.
 class Sampler {
  public:
   Sampler(const InputRows& weights, const SampleOptions& options, const Execution& execution = {})

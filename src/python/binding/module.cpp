@@ -21,7 +21,7 @@ NB_MODULE(_native, module) {
   };
   feature("esp", bind_esp);
   feature("loss", bind_loss, bind_parts, bind_targets);
-  feature("sampling", bind_sampling, bind_gate, bind_estimate);
+  feature("sampling", bind_sampling, bind_tables, bind_gate, bind_estimate);
   feature("distillation", bind_distillation, bind_store);
   feature("linalg", bind_conv, bind_products);
   feature("codec", bind_quantize, bind_models);

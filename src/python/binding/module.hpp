@@ -10,6 +10,7 @@ void bind_loss(nanobind::module_& module);
 void bind_parts(nanobind::module_& module);
 void bind_targets(nanobind::module_& module);
 void bind_sampling(nanobind::module_& module);
+void bind_tables(nanobind::module_& module);
 void bind_gate(nanobind::module_& module);
 void bind_estimate(nanobind::module_& module);
 void bind_distillation(nanobind::module_& module);

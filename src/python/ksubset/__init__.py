@@ -26,9 +26,12 @@ from ksubset._linalg.conv import conv2d_grad_weight as conv2d_grad_weight
 from ksubset._linalg.sampling import Picks as Picks
 from ksubset._linalg.sampling import Sampling as Sampling
 from ksubset._sampling.estimate import Estimate as Estimate
+from ksubset._sampling.estimate import estimate_mean as estimate_mean
+from ksubset._sampling.estimate import estimate_ratio as estimate_ratio
 from ksubset._sampling.estimate import hansen_hurwitz as hansen_hurwitz
 from ksubset._sampling.estimate import horvitz_thompson as horvitz_thompson
 from ksubset._sampling.options import count_from_ratio as count_from_ratio
+from ksubset._sampling.reservoir import Reservoir as Reservoir
 from ksubset._sampling.sample import Sample as Sample
 from ksubset._sampling.sample import Sampler as Sampler
 from ksubset._sampling.sample import adaptive_count as adaptive_count
@@ -47,6 +50,6 @@ if not _typing.TYPE_CHECKING:  # to a type checker, a module's __getattr__ makes
         _public.__module__ = __name__
 
     def __getattr__(name: str) -> object:
-        if name == "torch":
-            return _importlib.import_module("ksubset.torch")
+        if name in ("dask", "torch"):
+            return _importlib.import_module(f"ksubset.{name}")
         raise AttributeError(f"module 'ksubset' has no attribute {name!r}")

@@ -46,6 +46,13 @@ class sampling:
     prepare: _Kernel
     draw: _Kernel
     estimate: _Kernel
+    Strata: Callable[[Any], Any]
+    Reservoir: Callable[..., Any]
+    sample_items: Callable[..., Any]
+    tally: Callable[..., bytes]
+    merge_tallies: Callable[[bytes, Any], bytes]
+    allocate: Callable[[bytes, int], Any]
+    text_ids: Callable[[list[Any]], Any]
 
 class distillation:
     most_k: int

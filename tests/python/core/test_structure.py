@@ -62,7 +62,7 @@ def points_down(module, imported):
 
 def test_imports_point_down():
     private = [name for name in MODULES if feature(name) in BELOW]
-    assert set(MODULES) - set(private) == {"__init__", "torch.__init__", "torch.compat"}
+    assert set(MODULES) - set(private) == {"__init__", "dask", "torch.__init__", "torch.compat"}
     edges = [(name, other) for name in private for other in imports(MODULES[name])]
     assert len(edges) > 100
     assert [edge for edge in edges if not points_down(*edge)] == []
@@ -128,7 +128,12 @@ def test_torchs_private_names_stay_in_two_files():
 
 def test_python_asks_the_table_about_designs():
     """But for a default, and for the one design that logits are drawn by."""
-    ambiguous = {"uniform", "poisson", "successive"}  # also a source of weights, or a formula
+    ambiguous = {
+        "uniform",
+        "poisson",
+        "successive",
+        "priority",
+    }  # also a source of weights, or a formula
     names = set(_native.sampling.designs) - ambiguous
     for module, tree in MODULES.items():
         for node in ast.walk(tree):

@@ -17,6 +17,7 @@ UNBIASED = [
     "uniform_replace",
     "multinomial",
     "successive",
+    "priority",
     "poisson",
     "systematic",
     "pivotal",
@@ -258,8 +259,8 @@ def test_counts_from_ratios():
 @pytest.mark.parametrize("design", UNBIASED)
 def test_input_gradient_of_two_groups(design, device):
     x, weight = torch.ones(1, 2, 1, 1, device=device), torch.ones(4, 1, 1, 1, device=device)
-    # With one draw, `successive` has no finite variance; copies of the filters give it four.
-    copies = 4 if design == "successive" else 1
+    # With one draw, these two have no finite variance; copies of the filters give it four.
+    copies = 4 if design in ("successive", "priority") else 1
     grad = channels([10, 9, 1, 2], device).repeat_interleave(copies, 1) / copies
     many = 2_000  # independent layers, as further groups
     operands = x.repeat(1, many, 1, 1), weight.repeat(many * copies, 1, 1, 1), None

@@ -1,10 +1,11 @@
-"""Checks the samplers on real populations, against R's `sampling`. Not among the default tests.
+"""Checks the samplers on real populations, against R. Not among the default tests.
 
-    apt-get install r-cran-sampling
+    apt-get install r-cran-sampling r-cran-survey
     python tests/python/sampling/check_against_r.py [--command build/release/ksubset]
 
-R exports MU284 (Swedish municipalities) and swissmunicipalities to a temporary folder. With
---command, `ksubset sample` reads those files too. The exit status is 1 if a check fails.
+R exports MU284 (Swedish municipalities) and swissmunicipalities to a temporary folder, and apipop
+(California's schools). With --command, `ksubset sample` reads those files too. The exit status is 1
+if a check fails.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import ksubset
 
@@ -35,7 +37,9 @@ Check = tuple[str, float, float]  # what, its measured size, and the most allowe
 
 def from_r(folder, name, expression):
     """The value of an R expression, in which `d` is the data set, with all its digits."""
-    code = f"library(sampling); data({name}); d <- {name}; writeBin(as.double({expression}), 'out')"
+    load = "suppressMessages({library(sampling); library(survey)}); data(api)"
+    load += "" if name == "apipop" else f"; data({name})"
+    code = f"{load}; d <- {name}; writeBin(as.double({expression}), 'out')"
     subprocess.run(["Rscript", "-e", code], cwd=folder, check=True)
     return np.fromfile(folder / "out")
 
@@ -90,6 +94,62 @@ def checks(folder, command, name, weights, variable, k, certain) -> Iterator[Che
         yield "units in which the command differs from NumPy", differing, 0
 
 
+# survey's design for each of ours that it has an exact form for.
+SURVEYS = {
+    "uniform": "svydesign(~1, strata = ~stratum, fpc = ~p, data = s)",
+    "multinomial": "svydesign(~1, strata = ~stratum, weights = ~scale, data = s)",
+    "poisson": "svydesign(~1, probs = ~p, pps = poisson_sampling(s$p), data = s)",
+    "priority": "svydesign(~1, probs = ~p, pps = poisson_sampling(s$p), data = s)",
+}
+SCHOOLS = 600
+
+
+def school_estimates(drawn, y, x):
+    top, bottom = y[drawn.index], x[drawn.index]
+    total, mean = ksubset.horvitz_thompson(top, drawn), ksubset.estimate_mean(top, drawn)
+    return total, mean, ksubset.estimate_ratio(top, bottom, drawn)
+
+
+def stratified_checks(folder) -> Iterator[Check]:
+    """Schools by enrolment, within their three types. y is the pupils who get subsidised meals."""
+    columns = (
+        "{d <- d[!is.na(d$enroll), ]; c(d$enroll, d$stype, d$meals * d$enroll / 100, d$api.stu)}"
+    )
+    w, kind, y, x = from_r(folder, "apipop", columns).reshape(4, -1)
+    for design in [*SURVEYS, "systematic", "pivotal", "conditional_poisson", "successive"]:
+        drawn = ksubset.sample(w, SCHOOLS, strata=kind, design=design, seed=1)
+        own = {"stratum": drawn.stratum, "p": drawn.probability, "scale": drawn.scale}
+        pd.DataFrame({**own, "y": y[drawn.index], "x": x[drawn.index]}).to_csv(folder / "s.csv")
+        found = [(e.value, e.standard_error) for e in school_estimates(drawn, y, x)]
+        if design in SURVEYS:
+            calls = "list(svytotal(~y, a), svymean(~y, a), svyratio(~y, ~x, a))"
+            code = f"a <- {SURVEYS[design]}; sapply({calls}, function(e) c(coef(e), SE(e)))"
+            theirs = from_r(folder, "apipop", f"{{s <- read.csv('s.csv'); {code}}}")
+            gap = np.abs(np.ravel(found) / theirs - 1).max()
+            yield f"{design}: total, mean, ratio and errors / survey's - 1", gap, 1e-10
+        elif design != "successive":
+            code = "sum(sapply(split(s, s$stratum), function(h) varest(h$y, pik = h$p)))"
+            (theirs,) = from_r(folder, "apipop", f"{{s <- read.csv('s.csv'); {code}}}")
+            yield f"{design}: variance / varest's - 1", abs(found[0][1] ** 2 / theirs - 1), 1e-10
+
+        random, truths, covered = (
+            np.random.default_rng(0),
+            (y.sum(), y.mean(), y.sum() / x.sum()),
+            [],
+        )
+        for seed in range(3000):
+            order = random.permutation(len(w))
+            drawn = ksubset.sample(w[order], SCHOOLS, strata=kind[order], design=design, seed=seed)
+            pairs = zip(school_estimates(drawn, y[order], x[order]), truths, strict=True)
+            covered.append([np.searchsorted(e.interval(), truth) == 1 for e, truth in pairs])
+        shares = np.mean(covered, 0)
+        yield (
+            f"{design}: intervals cover {shares.round(3)}, from 0.95",
+            abs(shares - 0.95).max(),
+            0.02,
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -97,13 +157,20 @@ def main():
     parser.add_argument("--command", help="the ksubset program")
     command = parser.parse_args().command
     if shutil.which("Rscript") is None:
-        sys.exit("There is no Rscript here. On Debian: apt-get install r-cran-sampling")
+        sys.exit(
+            "There is no Rscript here. On Debian: apt-get install r-cran-sampling r-cran-survey"
+        )
 
     failed = False
     with tempfile.TemporaryDirectory() as folder:
-        for population in POPULATIONS:
-            print("{}, by {}, k = {}".format(*population[:2], population[3]))
-            for what, size, most in checks(Path(folder), command, *population):
+        groups = {
+            "{}, by {}, k = {}".format(*own[:2], own[3]): checks(Path(folder), command, *own)
+            for own in POPULATIONS
+        }
+        groups[f"apipop, in strata, k = {SCHOOLS}"] = stratified_checks(Path(folder))
+        for title, group in groups.items():
+            print(title)
+            for what, size, most in group:
                 passed = size <= most
                 failed |= not passed
                 print(f"  {'ok' if passed else 'FAILED':6} {what}: {size:.3g} (at most {most:g})")

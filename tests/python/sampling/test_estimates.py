@@ -34,7 +34,9 @@ def test_fifty_of_a_thousand_ones_add_up_to_a_thousand(front, design):
     ):
         assert drawn.design == design
         total = float(ks.horvitz_thompson(y[drawn.index], drawn).total)
-        assert total == pytest.approx(1000, rel=0.4 if design == "successive" else 1e-12)
+        assert total == pytest.approx(
+            1000, rel=0.4 if design in ("successive", "priority") else 1e-12
+        )
         assert total == pytest.approx(float(drawn.scale.sum()))
         named = ks.horvitz_thompson(y[drawn.index], probability=drawn.probability, design=design)
         assert float(named.total) == total

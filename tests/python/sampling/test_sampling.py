@@ -16,7 +16,7 @@ from ksubset import _native
 
 DESIGNS = list(_native.sampling.designs)
 EXACT = ["poisson", "systematic", "pivotal", "conditional_poisson"]
-BY_WEIGHT = [*EXACT, "multinomial", "successive"]
+BY_WEIGHT = [*EXACT, "multinomial", "successive", "priority"]
 UNBIASED = [*BY_WEIGHT, "uniform", "uniform_replace"]
 WEIGHTS = np.array([1, 2.5, 0.7, 4, 3, 1.5, 2, 5, 0.9, 30])
 

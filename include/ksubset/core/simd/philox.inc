@@ -17,6 +17,41 @@ KSUBSET_INLINE RandomLanes multiply_low(RandomLanes a, std::uint32_t b) {
 #endif
 }
 
+/// The blocks at two vectors of positions, because a round is mostly latency. `halves[c]` has what
+/// RandomBlock::wide gives.
+KSUBSET_INLINE void random_blocks(RandomState state, const RandomLanes (&positions)[2],
+                                  RandomLanes (&halves)[2][2]) {
+  RandomLanes x[2][4];
+  KSUBSET_UNROLL
+  for (int c = 0; c < 2; ++c) {
+    x[c][0] = positions[c];
+    x[c][1] = positions[c] >> 32;
+    x[c][2] = splat(state.stream);
+    x[c][3] = splat(state.stream >> 32);
+  }
+  std::uint64_t key0 = state.seed;
+  std::uint64_t key1 = state.seed >> 32;
+  KSUBSET_UNROLL
+  for (int round = 0; round < kPhiloxRounds; ++round) {
+    KSUBSET_UNROLL
+    for (auto& y : x) {
+      const RandomLanes first = multiply_low(y[0], kPhiloxFactor0);
+      const RandomLanes second = multiply_low(y[2], kPhiloxFactor1);
+      y[0] = (second >> 32) ^ (y[1] ^ key0);
+      y[1] = second;
+      y[2] = (first >> 32) ^ (y[3] ^ key1);
+      y[3] = first;
+    }
+    key0 += kPhiloxKeyStep0;
+    key1 += kPhiloxKeyStep1;
+  }
+  KSUBSET_UNROLL
+  for (int c = 0; c < 2; ++c) {
+    halves[c][0] = (x[c][0] & 0xffffffffU) | x[c][1] << 32;
+    halves[c][1] = (x[c][2] & 0xffffffffU) | x[c][3] << 32;
+  }
+}
+
 /// The words that `random_words` writes at a time.
 inline constexpr Index kRandomBatch = 8 * kLanes<std::uint64_t>;
 
@@ -27,34 +62,13 @@ inline void random_words(RandomState state, std::uint64_t position, Index count,
   constexpr Index kWidth = kLanes<std::uint64_t>;
   const auto lanes = cast<RandomLanes>(lane_numbers<double>());
   for (Index done = 0; done < count; done += kRandomBatch, position += 2 * kWidth) {
-    RandomLanes x[2][4];  // Two chains, because a round is mostly latency.
+    const RandomLanes positions[] = {lanes + position, lanes + (position + kWidth)};
+    RandomLanes halves[2][2];
+    random_blocks(state, positions, halves);
     KSUBSET_UNROLL
     for (int c = 0; c < 2; ++c) {
-      x[c][0] = lanes + (position + c * kWidth);
-      x[c][1] = x[c][0] >> 32;
-      x[c][2] = splat(state.stream);
-      x[c][3] = splat(state.stream >> 32);
-    }
-    std::uint64_t key0 = state.seed;
-    std::uint64_t key1 = state.seed >> 32;
-    KSUBSET_UNROLL
-    for (int round = 0; round < kPhiloxRounds; ++round) {
-      KSUBSET_UNROLL
-      for (auto& y : x) {
-        const RandomLanes first = multiply_low(y[0], kPhiloxFactor0);
-        const RandomLanes second = multiply_low(y[2], kPhiloxFactor1);
-        y[0] = (second >> 32) ^ (y[1] ^ key0);
-        y[1] = second;
-        y[2] = (first >> 32) ^ (y[3] ^ key1);
-        y[3] = first;
-      }
-      key0 += kPhiloxKeyStep0;
-      key1 += kPhiloxKeyStep1;
-    }
-    KSUBSET_UNROLL
-    for (int c = 0; c < 2; ++c) {
-      const RandomLanes low = (x[c][0] & 0xffffffffU) | x[c][1] << 32;
-      const RandomLanes high = (x[c][2] & 0xffffffffU) | x[c][3] << 32;
+      const RandomLanes low = halves[c][0];
+      const RandomLanes high = halves[c][1];
 #if KSUBSET_SIMD_BYTES == 64
       const RandomLanes blocks[] = {__builtin_shufflevector(low, high, 0, 8, 1, 9, 2, 10, 3, 11),
                                     __builtin_shufflevector(low, high, 4, 12, 5, 13, 6, 14, 7, 15)};

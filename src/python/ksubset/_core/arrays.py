@@ -20,11 +20,19 @@ def _array(function: str, name: str, value: ArrayLike) -> NDArray[Any]:
         raise TypeError(f"{function}: {name} cannot be made an array: {error}") from error
 
 
+def is_missing(item: Any) -> bool:
+    """None, NaN, NaT or pandas' NA."""
+    return item is None or type(item).__name__ == "NAType" or bool(np.all(item != item))
+
+
 def floats(function: str, name: str, value: ArrayLike) -> FloatArray:
     """`value` itself if it is an aligned, native array of floats. Integers become float64."""
     array = _array(function, name, value)
     if array.dtype.kind in "biu":
         return array.astype(np.float64)
+    if array.dtype.kind == "O":
+        for at in (at for at, item in np.ndenumerate(array) if is_missing(item)):
+            raise ValueError(f"{function}: {name}[{', '.join(map(str, at))}] is missing")
     if array.dtype.char not in "efd":
         raise checks.wrong_dtype(function, name, array.dtype, "must be float16, float32 or float64")
     if array.dtype.isnative and array.flags.aligned:

@@ -76,6 +76,13 @@ def fraction(function: str, name: str, value: Any) -> float:
     return number
 
 
+def level(function: str, value: Any) -> float:
+    """Of a confidence interval."""
+    if not 0 < (number := real(function, "level", value)) < 1:
+        raise invalid(function, "level", number, "between 0 and 1")
+    return number
+
+
 def one_of(function: str, name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise invalid(function, name, repr(value), f"one of {', '.join(choices)}")

@@ -3,6 +3,7 @@
 Labels are pandas indexes. pandas is loaded already if there are any, so it is never imported here.
 """
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,11 @@ def of(value: Any, ndim: int) -> list[Labels]:
     if hasattr(value, "indexes"):
         return [value.indexes.get(dim) for dim in value.dims]
     return [None] * ndim
+
+
+def index_of(items: Any) -> Labels:
+    """To be called only where another input has labels."""
+    return sys.modules["pandas"].Index(items)
 
 
 def dims(value: Any) -> Dims:

@@ -19,14 +19,22 @@ class SampleTuple(tuple[Ints, Reals, Reals]):
     """What drew the sample. None if it was put together from arrays alone."""
     axis: int = -1
     """The axis along which each sample lies, counted from the end."""
+    stratum: Any = None
+    """For a stratified sample, each drawn item's label."""
 
     def __new__(cls, index: Any, probability: Any, scale: Any, *_: Any, **__: Any) -> Any:
         return tuple.__new__(cls, (index, probability, scale))
 
     def __init__(
-        self, index: Ints, probability: Reals, scale: Reals, design: Any = None, axis: int = -1
+        self,
+        index: Ints,
+        probability: Reals,
+        scale: Reals,
+        design: Any = None,
+        axis: int = -1,
+        stratum: Any = None,
     ) -> None:
-        self.design, self.axis = design, axis
+        self.design, self.axis, self.stratum = design, axis, stratum
 
     @property
     def index(self) -> Ints:  # type: ignore[override]
@@ -64,6 +72,7 @@ class Estimator(NamedTuple):
     probability: Any
     axis: int  # along which each sample lies, counted from the end
     method: str
+    strata: Any = None
 
     def check_shapes(self, values: Any, probability: Any, joint: Any) -> None:
         own, wanted, axis = values.shape, tuple(probability.shape), self.axis
@@ -72,17 +81,30 @@ class Estimator(NamedTuple):
                 f"{self.function}: values has shape {tuple(own)} and probability {wanted}, "
                 f"but both must have the sample's length along axis {axis}; pass y[sample.index]"
             )
+        if self.strata is not None and len(wanted) != 1:
+            raise checks.wrong_shape(self.function, "probability", wanted, "strata need a vector")
         if joint is not None and tuple(joint.shape[-2:]) != (square := (own[axis],) * 2):
             rule = f"must end in {square}; pass items=sample.index to joint_probabilities"
             raise checks.wrong_shape(self.function, "joint", joint.shape, rule)
 
 
-def estimator(function: str, sample: Any, probability: Any, design: Any, joint: Any) -> Estimator:
+def estimator(
+    function: str, sample: Any, probability: Any, design: Any, joint: Any, strata: Any = None
+) -> Estimator:
     if (sample is None) == (probability is None):
         raise TypeError(f"{function}: give either sample or probability")
     probability, axis, drawn = probability if sample is None else sample, -1, None
     if isinstance(probability, SampleTuple):
+        if strata is not None and probability.design is not None:
+            raise TypeError(f"{function}: the Sample knows its strata, so leave strata out")
+        strata = probability.stratum if strata is None else strata
         probability, axis, drawn = probability.probability, probability.axis, probability.design
+    elif hasattr(probability, "iloc") and {"probability", "scale"} <= {
+        *getattr(probability, "columns", ())
+    }:
+        probability, drawn = probability["probability"], probability.attrs.get("design")
+    if strata is not None and joint is not None:
+        raise ValueError(f"{function}: joint does not go with strata")
     if design is not None and drawn not in (None, checked_design(function, design)):
         raise ValueError(f"{function}: design is {design!r}, but the sample was drawn by {drawn!r}")
     traits = DESIGNS[checked_design(function, design or drawn)] if design or drawn else None
@@ -90,7 +112,7 @@ def estimator(function: str, sample: Any, probability: Any, design: Any, joint: 
         if traits is not None and not traits["with_replacement"]:
             cause = f"the sample was drawn by {drawn!r}, without replacement"
             raise ValueError(f"{function}: {cause}; use horvitz_thompson")
-        return Estimator(function, probability, axis, function)
+        return Estimator(function, probability, axis, function, strata)
     if traits is None and joint is None:
         raise ValueError(
             f"{function}: probabilities alone do not say which design drew them, and no formula is "
@@ -100,4 +122,4 @@ def estimator(function: str, sample: Any, probability: Any, design: Any, joint: 
     method, refusal = ("sen_yates_grundy", None) if traits is None else traits[column]
     if refusal is not None:
         raise ValueError(refusal)
-    return Estimator(function, probability, axis, method)
+    return Estimator(function, probability, axis, method, strata)

@@ -1,6 +1,6 @@
 """Samples of NumPy arrays, and their probabilities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ksubset._core import arrays, checks, labels, seeds
 from ksubset._core.arrays import FloatArray, IndexArray
 from ksubset._core.seeds import Seed
 from ksubset._esp.polynomials import subset_sizes
-from ksubset._sampling import options
+from ksubset._sampling import columns, options, vector
 from ksubset._sampling.drawn import SampleTuple
 
 
@@ -24,11 +24,13 @@ class Sample(SampleTuple[IndexArray, FloatArray]):
 
     _axis_labels: list[Any] | None = None
     _dims: tuple[Any, ...] = ()
+    _texts: Any = None
 
     @property
     def labels(self) -> Any:
-        """The drawn items' labels, for one sample from a vector that has some; otherwise None."""
-        return None if self._axis_labels is None else self._axis_labels[self.axis]
+        """The drawn items' labels, if it is from one vector that has some, or a reservoir's text
+        ids; otherwise None."""
+        return self._texts if self._axis_labels is None else self._axis_labels[self.axis]
 
 
 def sample(
@@ -40,7 +42,9 @@ def sample(
     ratio: float | None = None,
     share: float | None = None,
     min_k: int = 1,
-    counts: ArrayLike | None = None,
+    counts: ArrayLike | Mapping[Any, int] | None = None,
+    strata: Any = None,
+    ids: Any = None,
     epsilon: float = 0.0,
     scaled: bool = True,
     lenient: bool = False,
@@ -51,14 +55,19 @@ def sample(
 
     Args:
         k: How many items. With `share` or `counts` it is the most, and may be left out.
-        design: systematic, pivotal, conditional_poisson, poisson, successive, multinomial,
-            uniform, uniform_replace, topk or first.
+        design: systematic, pivotal, conditional_poisson, poisson, successive, priority,
+            multinomial, uniform, uniform_replace, topk or first.
         seed: An integer gives the same sample each time, at any count of `threads`. A
             `numpy.random.Generator` is advanced. None takes a seed from the system.
         ratio: In place of k, this fraction of the items, rounded down but at least `min_k`.
         share: In place of k, as many items as it takes of a row's largest weights to hold this
             share of its total, but at least `min_k`.
-        counts: In place of k, a count for each row.
+        counts: In place of k, a count for each row. With `strata`, one count for all strata, or a
+            mapping from label to count.
+        strata: A label for each item of a vector. Each stratum is drawn from apart. k is the total,
+            shared in proportion to their weights, with at least 2 for each where it has them.
+        ids: For priority: distinct integers or strings, which key the items' random numbers in
+            place of their positions. The same items are then drawn in any order.
         epsilon: The share of the chances that is spread evenly, so that zeros can be drawn.
         scaled: If False, every drawn item has scale 1.
         lenient: If True, no weights are an error: a row of zeros is uniform, zeros fill a row with
@@ -67,6 +76,17 @@ def sample(
     """
     array, axis = arrays.rows("sample", "w", w, axis)
     n, size, each = array.shape[axis], (k, ratio, share, min_k, counts), None
+    if strata is not None or ids is not None:
+        given = strata is not None, ids is not None
+        chosen = vector.checked(array.shape, size, *given, design, epsilon, scaled, lenient)
+        strata, ids = (
+            None if column is None else columns.beside("sample", name, column, "w", w, n)
+            for name, column in (("strata", strata), ("ids", ids))
+        )
+        context = checks.threads("sample", threads), seeds.state("sample", seed)
+        index, probability, scale = vector.draw(*context, array, strata, ids, counts, *chosen)
+        stratum = None if strata is None else columns.values_at(strata, index)
+        return _labelled(Sample(index, probability, scale, design, axis, stratum), w)
     chosen, rule = options.checked("sample", n, size, design, epsilon, scaled, lenient)
     threads, most = checks.threads("sample", threads), chosen.k
     if rule is not None:
@@ -200,7 +220,7 @@ def joint_probabilities(
     """The chance that items i and j are both drawn from the vector `w`, with pi on the diagonal.
 
     It is n x n, or among `items`, such as a sample's `index` or `labels`. The designs with
-    replacement and successive have none.
+    replacement, successive and priority have none.
     """
     function = "joint_probabilities"
     row = arrays.floats(function, "w", w)

@@ -53,6 +53,8 @@ from ksubset.torch._loss.modules import TopkCrossEntropyLoss as TopkCrossEntropy
 from ksubset.torch._loss.sharded import sharded_smooth_topk_loss as sharded_smooth_topk_loss
 from ksubset.torch._sampling.distribution import KSubset as KSubset
 from ksubset.torch._sampling.estimate import Estimate as Estimate
+from ksubset.torch._sampling.estimate import estimate_mean as estimate_mean
+from ksubset.torch._sampling.estimate import estimate_ratio as estimate_ratio
 from ksubset.torch._sampling.estimate import hansen_hurwitz as hansen_hurwitz
 from ksubset.torch._sampling.estimate import horvitz_thompson as horvitz_thompson
 from ksubset.torch._sampling.gate import TopkGate as TopkGate
@@ -65,6 +67,7 @@ from ksubset.torch._sampling.sample import joint_probabilities as joint_probabil
 from ksubset.torch._sampling.sample import sample as sample
 from ksubset.torch._sampling.sample import sample_logits as sample_logits
 from ksubset.torch._sampling.sample import sample_mask as sample_mask
+from ksubset.torch._sampling.weighted_sampler import WeightedSampler as WeightedSampler
 
 # Pickles name a class by its __module__, and must outlive the names of the private files.
 for _public in [_value for _name, _value in vars().items() if _name[0] != "_" and callable(_value)]:

@@ -2,8 +2,8 @@
 
 #include "ksubset/cuda/detail/sampling/cumulative_weights.hpp"
 #include "ksubset/cuda/detail/sampling/odds.hpp"
-#include "ksubset/sampling/detail/exponential_race.hpp"
 #include "ksubset/sampling/detail/microstratum.hpp"
+#include "ksubset/sampling/detail/race.hpp"
 #include "ksubset/sampling/detail/ranking.hpp"
 
 // Each design's `draw_sample` on the GPU. It is the set-up and the draw of its CpuDesign in one,
@@ -97,11 +97,12 @@ KSUBSET_HD Drawn<Inclusion> draw_sample(DesignTag<Design::multinomial>, const De
   return {scratch.chosen, row.k, pi};
 }
 
-template <class Block>
-KSUBSET_HD Drawn<ArrivalProbability> draw_sample(DesignTag<Design::successive>,
-                                                 const DeviceRow<Block>& row, const Draws& draws,
-                                                 const DeviceScratch<Block>& scratch) {
-  const ExponentialRace race{row.inclusion(ExponentialRace::candidates(row.k))};
+template <Design D, class Block>
+  requires(D == Design::successive || D == Design::priority)
+KSUBSET_HD Drawn<ArrivalProbability<D>> draw_sample(DesignTag<D>, const DeviceRow<Block>& row,
+                                                    const Draws& draws,
+                                                    const DeviceScratch<Block>& scratch) {
+  const Race<D> race{row.inclusion(Race<D>::candidates(row.k))};
   return draw_earliest(row, race, draws, scratch);
 }
 

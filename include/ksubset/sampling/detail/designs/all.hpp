@@ -7,7 +7,7 @@
 #include "ksubset/sampling/detail/designs/multinomial.hpp"
 #include "ksubset/sampling/detail/designs/pivotal.hpp"
 #include "ksubset/sampling/detail/designs/poisson.hpp"
-#include "ksubset/sampling/detail/designs/successive.hpp"
+#include "ksubset/sampling/detail/designs/races.hpp"
 #include "ksubset/sampling/detail/designs/systematic.hpp"
 #include "ksubset/sampling/detail/designs/topk.hpp"
 #include "ksubset/sampling/detail/designs/uniform.hpp"

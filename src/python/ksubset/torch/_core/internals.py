@@ -4,7 +4,8 @@ Each has no public equal, or one that costs more than a small batch does: docs/a
 """
 
 import operator
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 from torch.utils import _pytree
+from torch.utils.data import dataloader
 
 # True of fake, batched, sparse and meta tensors and of subclasses, and under any dispatch mode.
 _is_watched = torch._C._dispatch_isTensorSubclassLike  # type: ignore[attr-defined]
@@ -103,16 +105,39 @@ def size_in_bytes(x: Tensor) -> int:
     return x._indices().nbytes + x._values().nbytes if x.is_sparse else x.nbytes
 
 
-def register_tuple(kind: type, name: str, facts: Callable[[Any], list[Any]]) -> None:
-    """So that `kind(*items, *facts)` comes whole through vmap and torch.export."""
-    key = _pytree.SequenceKey
+def register_record(kind: type, name: str, tensors: Sequence[str], facts: Sequence[str]) -> None:
+    """So that `kind`, which takes these attributes by name, comes whole through vmap and
+    torch.export. A tensor may be None."""
+
+    def flattened(x: Any) -> tuple[list[Any], list[Any]]:
+        held = [field for field in tensors if getattr(x, field) is not None]
+        return [getattr(x, field) for field in held], [held, [getattr(x, f) for f in facts]]
+
+    def with_keys(x: Any) -> Any:
+        items, known = flattened(x)
+        return [*zip(map(_pytree.GetAttrKey, known[0]), items, strict=True)], known
+
+    def rebuilt(items: Any, known: Any) -> Any:
+        return kind(**dict(zip([*known[0], *facts], [*items, *known[1]], strict=True)))
+
     _pytree.register_pytree_node(
-        kind,
-        lambda x: (list(x), facts(x)),
-        lambda items, known: kind(*items, *known),
-        serialized_type_name=name,
-        flatten_with_keys_fn=lambda x: ([(key(i), item) for i, item in enumerate(x)], facts(x)),
+        kind, flattened, rebuilt, serialized_type_name=name, flatten_with_keys_fn=with_keys
     )
+
+
+def prefetching_loader() -> Callable[[], tuple[int, int]] | None:
+    """For a sampler's generator: if a DataLoader with workers has started it, a function that says
+    how many batches the loader has asked for, and how many it has handed out. It keeps working once
+    the loader's iterator has gone, and does not keep the workers alive."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals is vars(dataloader):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, dataloader._MultiProcessingDataLoaderIter):
+                fields = vars(owner)
+                return lambda: (fields["_send_idx"], fields["_num_yielded"])
+        frame = frame.f_back
+    return None
 
 
 def uncompiled_model(model: Any) -> Any:

@@ -58,11 +58,11 @@ def rows(function: str, name: str, value: Tensor, dim: int) -> tuple[Tensor, int
     return floats(function, name, value), checks.axis(function, name, "dim", dim, value.ndim)
 
 
-def indices(function: str, name: str, value: Tensor, lead: Lead) -> Tensor:
+def indices(function: str, name: str, value: Any, lead: Lead) -> Tensor:
     check_dense(function, name, value, lead)
     if value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         raise checks.wrong_dtype(function, name, value.dtype, "must hold integers")
-    return value.long()
+    return value.long()  # type: ignore[no-any-return]
 
 
 def layer_operands(function: str, layer: Layer, prefix: str = "") -> Layer:

@@ -63,7 +63,7 @@ def linear_distillation_loss(
     softcap: float | None = None,
     chunks: int | None = None,
 ) -> Tensor:
-    """`distillation_loss` of `linear(hidden, linear_weight, linear_bias)`, which is never held whole.
+    """`distillation_loss` of `linear(hidden, linear_weight, linear_bias)`, a chunk at a time.
 
     The layer, `softcap` and `chunks` are as for `linear_smooth_topk_loss`.
     """

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ksubset._core import checks
-from ksubset.torch._core.internals import register_tuple
+from ksubset.torch._core.internals import register_record
 from ksubset.torch._core.tensors import Lead, check_floats, indices
 
 
@@ -44,8 +44,8 @@ class SparseTargets:
         return self.map(Tensor.pin_memory)
 
 
-register_tuple(
-    SparseTargets, "ksubset.torch.SparseTargets", lambda x: [x.temperature, x.vocab_size]
+register_record(
+    SparseTargets, "ksubset.torch.SparseTargets", ["index", "weight"], ["temperature", "vocab_size"]
 )
 
 

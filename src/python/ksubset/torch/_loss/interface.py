@@ -23,7 +23,7 @@ class Call(Protocol):
     def rows(self) -> torch.Size: ...
 
     def mapped(self, by_row: Callable[[Tensor], Tensor], shared: Callable[[Any], Any]) -> Any:
-        """With `by_row` of the tensors whose shapes start with `rows()`, and `shared` of the rest."""
+        """With `by_row` of the tensors that start with `rows()`, and `shared` of the rest."""
 
     def total_weight(self) -> Tensor:
         """The divisor of a mean, in float64."""

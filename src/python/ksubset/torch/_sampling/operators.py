@@ -23,7 +23,7 @@ def empty_sample(like: Tensor, shape: Any) -> tuple[Tensor, ...]:
     return tuple(like.new_empty(shape, dtype=dtype) for dtype in dtypes)
 
 
-def _empty_by_weight(_: Tensor, w: Tensor, counts: Any, k: int, design: str, *rest: Any) -> Any:
+def empty_by_weight(_: Tensor, w: Tensor, counts: Any, k: int, design: str, *rest: Any) -> Any:
     if not DESIGNS[design]["fixed_size"]:  # The minimum is taken here, to leave n symbolic.
         k = torch.sym_min(_native.sampling.width(design, 2**62, int(k)), w.shape[rest[-1]])
     return empty_sample(w, resized(w.shape, rest[-1], k))
@@ -83,7 +83,7 @@ def _write_joint(threads: int, out: Tensor, w: Tensor, items: Any, *options: Any
 sample = Operator(
     "sample(Tensor state, Tensor w, Tensor? counts, SymInt k, str design, float epsilon, "
     "bool scaled, bool lenient, int dim) -> (Tensor, Tensor, Tensor)",
-    _empty_by_weight,
+    empty_by_weight,
     _native.sampling.sample,
     batch=_draw_batch,
 )

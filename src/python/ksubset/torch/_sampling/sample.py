@@ -1,19 +1,21 @@
 """Samples of tensors, and their probabilities. No shape depends on the data."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
 from ksubset import _native
 from ksubset._core import checks
-from ksubset._sampling import options
+from ksubset._sampling import options, vector
 from ksubset._sampling.drawn import SampleTuple
 from ksubset.torch._core import tensors
-from ksubset.torch._core.internals import are_plain, register_tuple
+from ksubset.torch._core.internals import are_plain, register_record
 from ksubset.torch._core.operator import launch
 from ksubset.torch._core.random import Seed, draw_state
 from ksubset.torch._esp.polynomials import subset_sizes
 from ksubset.torch._sampling import operators
+from ksubset.torch._sampling.vector import draw_vector
 
 
 class Sample(SampleTuple[Tensor, Tensor]):
@@ -24,7 +26,7 @@ class Sample(SampleTuple[Tensor, Tensor]):
     """
 
 
-register_tuple(Sample, "ksubset.torch.Sample", lambda drawn: [drawn.design, drawn.axis])
+register_record(Sample, "ksubset.torch.Sample", [*Sample._fields, "stratum"], ["design", "axis"])
 
 
 def sample(
@@ -36,7 +38,9 @@ def sample(
     ratio: float | None = None,
     share: float | None = None,
     min_k: int = 1,
-    counts: Tensor | None = None,
+    counts: Tensor | int | Mapping[int, int] | None = None,
+    strata: Tensor | None = None,
+    ids: Tensor | None = None,
     epsilon: float = 0.0,
     scaled: bool = True,
     lenient: bool = False,
@@ -47,19 +51,25 @@ def sample(
     `seed` may also be a `torch.Generator`; None is torch's own, which `manual_seed` sets. Rows are
     padded to a length that the data cannot change: with `share` or `counts` to k, or to n if k is
     left out, and for poisson to a bound somewhat above k. On CUDA, weights that would be an error
-    make their row's probabilities NaN.
+    make their row's probabilities NaN. `strata` and `ids` hold integers, and are drawn by on the
+    CPU, so on CUDA they synchronise.
     """
     (w, dim), size = tensors.rows("sample", "w", w, dim), (k, ratio, share, min_k, counts)
+    if strata is not None or ids is not None:
+        given = strata is not None, ids is not None
+        chosen = vector.checked(w.shape, size, *given, design, epsilon, scaled, lenient)
+        state = draw_state(w.device, seed, "sample")
+        index, probability, scale, stratum = draw_vector(state, w, strata, ids, counts, chosen)
+        return Sample(index, probability, scale, design, dim, stratum)
     chosen, rule = options.checked("sample", w.shape[dim], size, design, epsilon, scaled, lenient)
-    if rule is not None:
-        counts = operators.adaptive_count(w.detach(), *rule, dim)
-    elif counts is not None:
-        counts = tensors.indices("sample", "counts", counts, ("w", w))
-        checks.one_for_each_row("sample", "counts", counts.shape, checks.resized(w.shape, dim))
-    if counts is not None and k is not None:
-        counts = counts.clamp(max=chosen.k)
+    each = None if rule is None else operators.adaptive_count(w.detach(), *rule, dim)
+    if counts is not None:
+        each = tensors.indices("sample", "counts", counts, ("w", w))
+        checks.one_for_each_row("sample", "counts", each.shape, checks.resized(w.shape, dim))
+    if each is not None and k is not None:
+        each = each.clamp(max=chosen.k)
     state = draw_state(w.device, seed, "sample")
-    index, probability, scale = operators.sample(state, w.detach(), counts, *chosen, dim)
+    index, probability, scale = operators.sample(state, w.detach(), each, *chosen, dim)
     return Sample(index, probability, scale, design, dim)
 
 

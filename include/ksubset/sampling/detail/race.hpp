@@ -9,10 +9,12 @@
 
 namespace ksubset::detail {
 
-/// For `successive`: each item arrives at an exponential time over its rate, and the first k are
-/// the sample. Rates span all of a double's range and times more, so a time is held as a Key: the
-/// bits of a double with a twelfth bit of exponent, inverted so that the earliest is the largest.
-struct ExponentialRace {
+/// Each item arrives at a random time over its rate, and the first k are the sample. The time is
+/// exponential for `successive`, and uniform for `priority`. Rates span all of a double's range and
+/// times more, so a time is held as a Key: the bits of a double with a twelfth bit of exponent,
+/// inverted so that the earliest is the largest.
+template <Design D>
+struct Race {
   /// An item that fails its trial under these arrives after `horizon()`, since u <= -log(1 - u).
   Inclusion pi;
 
@@ -32,10 +34,22 @@ struct ExponentialRace {
   /// `fine` is `draws.aside(0)`.
   [[nodiscard]] KSUBSET_HD Key arrival(const Draws& draws, const Draws& fine, Index item,
                                        double w) const {
-    const double low = static_cast<double>(fine.word(item)) + 0.5;
-    const double uniform = (static_cast<double>(draws.word(item)) + low * 0x1p-32) * 0x1p-32;
+    return arrival(draws.word(item), fine.word(item), w);
+  }
+
+  [[nodiscard]] KSUBSET_HD Key arrival(std::uint32_t word, std::uint32_t fine, double w) const {
+    const double low = static_cast<double>(fine) + 0.5;
+    const double uniform = (static_cast<double>(word) + low * 0x1p-32) * 0x1p-32;
+    const double wait = kUniform ? uniform : -detail::log1p(-lesser(uniform, 1 - 0x1p-53));
     const Binary speed = rate(w);
-    return time(-detail::log1p(-lesser(uniform, 1 - 0x1p-53)) / speed.mantissa, -speed.exponent);
+    return time(wait / speed.mantissa, -speed.exponent);
+  }
+
+  /// With no floor, an item whose weight is below this times its word arrives after `cutoff`.
+  [[nodiscard]] static double weight_per_word(Key cutoff) {
+    const Binary limit = Binary::of(~cutoff, kShift);
+    const double level = std::ldexp((1 - 0x1p-40) / limit.mantissa, -limit.exponent - 32);
+    return cutoff == kNever || level < 0x1p-1000 ? 0 : lesser(level, 0x1p1023);
   }
 
   /// The probability of arriving before `cutoff`.
@@ -44,10 +58,12 @@ struct ExponentialRace {
     const Binary speed = rate(w);
     const Binary limit = Binary::of(~cutoff, kShift);
     const int exponent = greater(lesser(speed.exponent + limit.exponent, 10), -1022);
-    return -expm1(-speed.mantissa * limit.mantissa * power_of_two(exponent));
+    const double exposure = speed.mantissa * limit.mantissa * power_of_two(exponent);
+    return kUniform ? lesser(exposure, 1.0) : -expm1(-exposure);
   }
 
  private:
+  static constexpr bool kUniform = D == Design::priority;
   static constexpr int kShift = 1300;  ///< added to the exponent of a time
 
   struct Binary {
@@ -73,8 +89,9 @@ struct ExponentialRace {
 };
 
 /// The probability that an item of a given weight arrives before `cutoff`.
+template <Design D>
 struct ArrivalProbability {
-  ExponentialRace race;
+  Race<D> race;
   Key cutoff;
 
   KSUBSET_HD double operator()(double w) const { return race.probability(w, cutoff); }
@@ -82,17 +99,16 @@ struct ArrivalProbability {
 
 /// The first k items to arrive. Nearly always the given race holds them all and the next. If not,
 /// it becomes a wider one, which changes no item's random number. `scratch` is as in ranking.hpp.
-template <class Weights, class Scratch>
-KSUBSET_HD Drawn<ArrivalProbability> draw_earliest(const RowProblem<Weights>& row,
-                                                   ExponentialRace race, const Draws& draws,
-                                                   const Scratch& scratch) {
+template <class Weights, Design D, class Scratch>
+KSUBSET_HD Drawn<ArrivalProbability<D>> draw_earliest(const RowProblem<Weights>& row, Race<D> race,
+                                                      const Draws& draws, const Scratch& scratch) {
   const Index k = row.k;
   const Draws fine = draws.aside(0);
-  for (Index candidates = ExponentialRace::candidates(k);;) {
+  for (Index candidates = Race<D>::candidates(k);;) {
     const Index count = row.weights.trials(race.pi, draws, scratch.items);
     if (count == k && race.pi.saturated()) {
       scratch.each(k, [&](Index j) { scratch.chosen[j] = scratch.items[j]; });
-      return {scratch.chosen, k, {race, ExponentialRace::kNever}};
+      return {scratch.chosen, k, {race, Race<D>::kNever}};
     }
     if (count > k) {
       scratch.each(count, [&](Index i) {

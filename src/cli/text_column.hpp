@@ -1,0 +1,71 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "cli/names.hpp"
+#include "io/fields.hpp"
+
+namespace ksubset::cli {
+
+/// A column of a text table, whose cells are taken from the rows of its reader's last block.
+class TextColumn {
+ public:
+  TextColumn(const io::MatrixReader& reader, const std::string& name,
+             const io::ReadOptions& options)
+      : reader_(reader) {
+    const io::MatrixInfo& info = reader.info();
+    if (info.field_names.empty()) {
+      io::fail(info.name, "is not a text table, so it has no column ", io::quote(name));
+    }
+    column_ = io::find_column(info.name, info.field_names, name);
+    kept_ = std::ranges::any_of(options.keep_columns, [&](const std::string& kept) {
+      return kept == "*" || io::find_column(info.name, info.field_names, kept) == column_;
+    });
+  }
+
+  /// Still in any quotation marks.
+  [[nodiscard]] std::string_view field(Index row) const {
+    io::FieldCursor cursor(reader_.text_of(row), reader_.info().delimiter);
+    for (Index i = 0; i < column_ && !cursor.done(); ++i) cursor.next();
+    return cursor.done() ? std::string_view() : cursor.next();
+  }
+
+  /// The cell of a `noun` that every row must have. A bare NA may also be a name, as of Namibia.
+  [[nodiscard]] std::string required(Index row, const char* noun) const {
+    const std::string_view own = field(row);
+    if (io::unwrap(own).empty()) refuse(row, "the ", noun, " is missing");
+    if (!kept_ && own.size() <= 4 && io::is_one_of(io::fold(own), "na n/a <na> #n/a null nan")) {
+      refuse(row, io::quote(own), " may mean that the ", noun,
+             " is missing; if it is a name, give ", "--keep-column ", column_ + 1);
+    }
+    return io::cell_bytes({own});
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(Index row, const Parts&... cause) const {
+    io::fail(io::at_line(reader_.info().name, reader_.line_of(row)), cause...);
+  }
+
+ private:
+  const io::MatrixReader& reader_;
+  Index column_ = 0;
+  bool kept_ = false;
+};
+
+/// Numbers texts from 0, as they first appear.
+class TextNumbers {
+ public:
+  Index operator()(std::string text) {
+    const auto [entry, fresh] = numbers_.try_emplace(std::move(text), std::ssize(texts_));
+    if (fresh) texts_.push_back(entry->first);
+    return entry->second;
+  }
+
+  [[nodiscard]] const std::vector<std::string>& texts() const { return texts_; }
+
+ private:
+  std::unordered_map<std::string, Index> numbers_;
+  std::vector<std::string> texts_;
+};
+
+}  // namespace ksubset::cli
