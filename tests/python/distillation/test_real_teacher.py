@@ -31,7 +31,7 @@ def page():
 
 def test_weights_sum_to_1_and_the_mean_gradient_is_the_dense_one(page):
     """The squared error of a mean of unbiased draws is their variance over their count."""
-    teacher, student, draws = page[1][::4], page[2][::4].clone().requires_grad_(), 200
+    teacher, student, draws = page[1][::4], page[2][::4].clone().requires_grad_(), 1000
     dense = student.detach().softmax(-1) - teacher.softmax(-1)
     for seed in range(draws):
         targets = kt.sample_targets(teacher, 16, seed=seed)
@@ -39,13 +39,15 @@ def test_weights_sum_to_1_and_the_mean_gradient_is_the_dense_one(page):
         kt.distillation_loss(student, targets, reduction="sum").backward()
     p = teacher.double().softmax(-1)
     variance = (p.square() * (1 / capped_chances(p, 16) - 1)).sum(-1)
-    errors = (student.grad / draws - dense).square().sum(-1) / (variance / draws)
-    score = (errors.mean() - 1) / errors.std() * len(errors) ** 0.5
-    print(
-        f"squared error over the expected: {errors.mean():.3f}, {score:.1f} standard errors from 1"
-    )
+    expected = variance / draws
+    errors = (student.grad / draws - dense).square().sum(-1)
+    score = (errors - expected).mean() / (errors - expected).std() * len(errors) ** 0.5
+    ratio = errors.sum() / expected.sum()
+    values, index = teacher.topk(16)
+    largest = (dense_of((index, values.softmax(-1)), p.shape[1]) - p).square().sum() / expected.sum()
+    print(f"over the expected: {ratio:.3f}, {score:.1f} standard errors from 1; top-k {largest:.0f}")
     assert score.abs() < 4
-    assert errors.std() < 0.5
+    assert ratio < 1.2 < largest / 100
 
 
 @pytest.mark.parametrize("k", [8, 16, 32, 64])
