@@ -2,6 +2,9 @@
 
 A network trains on masked images together with a logit for each pixel. The k largest logits are
 then kept, and a new network trains on those pixels alone. Its accuracy is the result.
+
+The logits are learnt for 4 epochs. Each method tries four learning rates for them, with tau of 0.5
+or 2. Seed 0 tries that grid, and all seeds use its best point on the validation set.
 """
 
 import functools

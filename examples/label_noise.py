@@ -4,7 +4,16 @@
 
 At noise p, each training and validation label is redrawn, with probability p, from its group of k
 similar classes. The test labels stay clean. Both losses try the same recipes, and the validation
-images choose among them. docs/training.md has the protocol.
+images choose among them.
+
+By default k is 2, and an MLP with 256 hidden units trains for 40 epochs at tau = alpha = 1. It gets
+only 4,500 images, since a loss can only protect a network that is able to learn the wrong labels by
+heart. Another 5,000 are for validation. The CIFAR-100 experiment of Berrada, Zisserman and Kumar
+has groups of 5, a DenseNet, clean validation labels and one recipe.
+
+Untuned is the last epoch at a learning rate of 0.003, with no weight decay. Tuned lets seed 0 try
+learning rates 0.003 and 0.001 with weight decays 0, 1 and 3. Every seed then uses the recipe with
+the best top-k validation accuracy, and keeps the best of ten checkpoints.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 A bag of words names the kind of a noun from its definition in WordNet. A class has 60 definitions
 to train on, 20 to tune on and 20 to test on.
+
+The bag has width 64, and trains for 8 epochs. Each loss tries five learning rates with two values
+of its own option: tau of 0.2 or 1 for the smooth loss, and label smoothing of 0 or 0.3 for the
+others. Seed 0 tries that grid, and all seeds use its best point on the validation set.
 """
 
 import functools

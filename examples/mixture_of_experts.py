@@ -2,6 +2,10 @@
 
 Sixteen linear experts classify images of 14 x 14, and only the k that the router chooses run. Load
 is the busiest expert's share of the test images over an even share, so 1 is perfect balance.
+
+Training takes 6 epochs. Each router tries three learning rates, with gate values normalised over
+the chosen experts or over all. Seed 0 tries that grid, and all seeds use its best point on the
+validation set.
 """
 
 import functools

@@ -3,7 +3,7 @@
     python examples/sampled_ablation.py --results sampled.json
 
 Each row trains the dense network and a top-k one, and shows what evaluating the second with all
-its channels would cost. docs/training.md has the protocol.
+its channels would cost. docs/training.md has the findings.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,10 @@
     python examples/sampled_paper.py --results paper.json --plot paper.svg
 
 It reports test accuracy, and the time that each takes to reach the dense network's.
-docs/training.md has the protocol.
+
+The network has 5 x 5 convolutions 1 -> 32 -> 64 with max pooling, then 3,136 -> 1,024 -> 10, with
+dropout 0.5 and no batch norm. It trains on 55,000 images by SGD at a constant 0.01, with momentum
+0.5 and batch 64. The second convolution is sampled by topk at ratio 0.5.
 """
 
 import argparse

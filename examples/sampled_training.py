@@ -3,7 +3,19 @@
     python examples/sampled_training.py --results sampled.json --plot sampled.svg
 
 It reports test accuracy, operations and time. The dense network is also trained for fewer
-steps, which is the plain way to save as much. docs/training.md has the protocol.
+steps, which is the plain way to save as much.
+
+Both train on all 60,000 images at an untuned learning rate of 0.002, and their first and last
+layers stay dense. The MLP is 784 -> 256 -> 512 -> 512 -> 10, and trains for 5 epochs at batch 256.
+The CNN has a 5 x 5 convolution to 32 channels, two 3 x 3 to 64, and a linear layer. Each
+convolution has batch norm, and the first two have stride 2. It trains for 2 epochs at batch 64.
+
+Operations are those that torch.utils.flop_counter counts, which leaves out norms and gathers.
+Measure wall time apart, on an idle machine, with --time-only. The variants then take 28 turns of
+three whole steps.
+
+--ways adds sampling by weight norm, and with exact gradients. Those have been measured at one seed,
+on the CNN alone.
 """
 
 import argparse

@@ -7,6 +7,10 @@
 A setting is `default`, `ratio=R`, `bits=N`, `nncodec=QP` or `nncodec-tuned=QP`. Results are kept in
 --cache, so delete that after a change to the method. Times are CPU seconds, on one thread. It fails
 if a target is missed.
+
+Images are 40 crops of five photographs. Text is 2,048 tokens of Python's reference manual, or for
+DistilBERT 576 masked ones of 4,096. nncodec's own steps ruin ResNet-50, so `nncodec-tuned` gives it
+a step for each tensor, a scale for each filter and a finer table of tokens.
 """
 
 import argparse

@@ -5,6 +5,8 @@
 The rivals take turns, and each time is a median. Memory is the peak that a step takes from torch's
 allocator, with the gradients of the input and the weight. The last column counts those two
 themselves as well.
+
+On the CPU the fused steps probably gain from mapping fewer new pages.
 """
 
 import argparse

@@ -4,6 +4,9 @@ python bench/python/hooks_bench.py [--ranks 2] [--repeats 7]
 
 Every hook gets the same buckets, in turn, and is timed until its result is there. With one rank
 nothing travels, so that gives the hooks' own time.
+
+The gradients are those of ResNet-18's sixteen 3 x 3 layers (11.0 million parameters), untrained and
+fed noise. For the channel hook the layers use `systematic` at ratio 0.5.
 """
 
 import argparse

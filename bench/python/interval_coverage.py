@@ -1,6 +1,7 @@
 """How often total ± 1.96 standard errors, from `horvitz_thompson`, holds the true total.
 
-The weights are lognormal, y is near them, and the items are shuffled before each draw.
+There are 5,000 items, with LogNormal(0, 1) weights and y = weight * N(1, 0.2^2). They are shuffled
+before each of 10,000 draws.
 """
 
 import numpy as np

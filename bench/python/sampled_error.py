@@ -5,8 +5,8 @@
 
 The weights are timm/resnet18.a1_in1k's. The batch is eight photographs that scikit-image ships.
 The error is |sampled - dense| / |dense| over a layer's whole output, as the root mean square of
-several draws. The time is that of the whole sampled forward pass over the dense one's, which takes
-turns with it.
+several draws, 8 by default. The time is that of the whole sampled forward pass over the dense
+one's, which takes turns with it.
 """
 
 import argparse

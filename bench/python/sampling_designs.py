@@ -5,6 +5,8 @@
 The population is made up: log-normal weights in no order, and values that follow them with noise.
 A variance is the mean squared error of the estimated total over many draws. A cost is the median
 time of one call on one thread, with its set-up and without. The plot needs matplotlib.
+
+By default it draws 2,000 of 10,000 items 5,000 times, and a value is its weight times N(1, 0.5^2).
 """
 
 import argparse

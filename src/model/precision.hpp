@@ -7,6 +7,11 @@
 
 // How fine each tensor's steps are, from the shapes alone: equal tensors come out equal, and no
 // weight is read for it. One number, the level, scales all of a model's steps together.
+//  - A tensor's step over its spread is the level, times (its size over the typical size)^0.75,
+//    within limits. Small tensors cost few bytes, and are the most sensitive.
+//  - A long, narrow matrix counts as twice its square: a table of tokens is large but sensitive.
+//  - Rounding errors cancel within a kernel (rounding.hpp). From 16 channels on, that allows a step
+//    twice as coarse, or sqrt(2) times in one dimension.
 namespace ksubset::model {
 
 /// The geometric mean of matrices' steps over their spreads. That takes about 7 bits a weight.

@@ -48,7 +48,10 @@ struct ModelReport {
   /// Paths in a folder: of the files that are copied as they are, and of what is not copied.
   std::vector<std::string> other_files{};
   std::vector<std::string> left_out{};
-  /// From `compress` alone, and mostly empty. Neither `text` nor `json` holds it.
+  /// From `compress` alone, and mostly empty. Neither `text` nor `json` holds it. It is set if a
+  /// tensor's error is above 0.5, or the squared errors sum to over 0.015. In that sum a tensor of
+  /// n > 65,536 weights counts sqrt(65,536 / n) times, and weak filters that a codebook drowns
+  /// count too.
   std::string warning{};
 
   /// Takes in the report of one more file. Of metadata with one key, the first stays.

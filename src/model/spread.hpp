@@ -12,6 +12,9 @@ namespace ksubset::model {
 /// since it may matter as much more. Spread is taken about the mean, as a nearly constant column of
 /// an output layer is what a huge activation has left. Rows and columns are treated alike, so it
 /// does not matter which way round a matrix is stored.
+///
+/// Where most values spread under an eighth as much as the tensor, their spread counts instead, so
+/// that huge entries do not drown them.
 Steps choose_steps(const AnyInput& weights, const StepGrid& grid, double relative_step);
 
 }  // namespace ksubset::model

@@ -58,9 +58,9 @@ inline SharedWeights share_finite(const AnyInput& weights, const Magnitudes& ran
 /// Zeros stay 0, which is one value more (at 16 bits, the 65,536th). Weights with no more distinct
 /// values than that are kept exactly. Nothing is random, and every Path gives the same result.
 ///
-/// The squared error is the least possible for small inputs, and otherwise close to it: see
-/// docs/compression.md. Throws std::invalid_argument unless `bits` is from 1 to 16 and every weight
-/// is finite.
+/// The values come from greedy splits, dynamic programming and Lloyd's steps. The squared error is
+/// the least possible for small inputs, and otherwise close to it: see docs/compression.md. Throws
+/// std::invalid_argument unless `bits` is from 1 to 16 and every weight is finite.
 [[nodiscard]] inline SharedWeights share_weights(const InputRows& weights, int bits,
                                                  Path path = Path::best) {
   constexpr const char* kName = "share_weights";

@@ -9,6 +9,10 @@ namespace ksubset {
 
 /// The library's own SIMD kernels, chosen at run time, which need no other library and no compiler
 /// flag. Results have the same bits with any executor. Path::general runs the reference.
+///
+/// Each pass is a matrix product over tables of offsets into a padded copy of the image, so neither
+/// patches nor sampled slices are written out. Channels-last depthwise layers with small filters
+/// are walked in place, with no copy.
 class DirectBackend : public Backend {
  public:
   [[nodiscard]] bool gathers(const detail::ConvCall& call,

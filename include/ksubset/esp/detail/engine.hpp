@@ -15,8 +15,14 @@
 //     its values at 4 to 13 points of the unit circle, or 23 in double (band.inc, solver.inc).
 //  4. Map. A tail item's result is one short polynomial in the variable of the power sums.
 //
+// Bisection and Newton's method find lambda; at k <= 8, maxima over groups of items replace that
+// search. A loss saves the tail's polynomial, so its backward pass is a map over the scores. A
+// Hessian product moves the same sums along the tangent, less its mean, which would cost digits.
+//
 // The .inc files are written for vectors. On the CPU each SIMD lane solves a row, and on the GPU
-// each thread does, with the one-lane vectors of core/simd/scalar.hpp.
+// each thread does, with the one-lane vectors of core/simd/scalar.hpp. So a row's result depends on
+// no other row. A GPU thread reads a whole row of up to 120 items, or 60 in double. A warp or a
+// block sums a longer one, and if rows are too few to fill the device, up to 128 blocks share each.
 
 namespace ksubset::detail {
 

@@ -11,6 +11,11 @@
 //  2. one exp an item. The capped sum of the weights bounds r = e_k / e_(k-1) from below.
 //  3. power sums of the items below that bound, at most eight whatever k is; list the others.
 //  4. after chain.hpp has solved what is now a problem of O(k) items: one short polynomial an item.
+// On dual numbers, the same code is the double backward. The hard loss needs only the shift, and
+// picks the k-th largest among the few items that reach it.
+//
+// On a GPU the smooth loss at k <= 8 on 8,192 classes or more uses this method too, since it needs
+// no search. It reads the scores twice and writes the gradient once: 1.5 times a copy's traffic.
 
 namespace ksubset::detail {
 

@@ -238,6 +238,9 @@ struct ProductDraw {
   }
 
   /// After the sampler: tidies one group if need be, and divides its scales between the operands.
+  /// It does so that neither slice overflows, and neither is scaled down. That needs norms, which
+  /// `uniform` weights do not give, nor in the weight gradient `weight` and `probe`. Half types
+  /// then read the smaller operand for them; in float and double one operand takes the whole scale.
   template <class Team>
   KSUBSET_HD void finish(const Team& team, Index group) const {
     if (needs_tidying) tidy(team, group);

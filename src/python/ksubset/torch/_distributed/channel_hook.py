@@ -3,7 +3,11 @@
 Two things are kept apart. The ranks' layers sample the same channels, with shared seeds if their
 generators are not in step: that saves the bytes. The ranks also exchange a byte a channel to say
 where their gradients are not zero, and reduce the union: that keeps the result exact whatever the
-layers, the loss or the training loop did.
+layers, the loss or the training loop did. The backward pass waits for that exchange. Trusting the
+seeds would save the wait, but lose gradient outside the sample.
+
+The ranks compare torch's generators in the first training pass, and at each reduction. Under
+`no_sync` each weight keeps one shared seed until its gradient is reduced, stepped or set to None.
 """
 
 import warnings
@@ -47,6 +51,7 @@ class ChannelHookState(SampledHookState):
     share_seeds: in the model's forward passes, those that have no `seed` of their own draw from
         this state once the ranks' generators differ, and while gradients add up under `no_sync`.
         If False they are left alone, and bytes are saved as far as the samples happen to agree.
+        Calls under `no_grad`, of the inner module or of a copy always use torch's generator.
     sampling, block, shared: send what is left of each bucket as `sampled_hook` would.
     process_group: by default that of `model`.
     seed: the same on every rank, or less is saved.

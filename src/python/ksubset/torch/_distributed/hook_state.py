@@ -1,4 +1,8 @@
-"""What the communication hooks keep between steps, and the collectives that count its bytes."""
+"""What the communication hooks keep between steps, and the collectives that count its bytes.
+
+At each step the first bucket waits for the ranks to compare a 16-bit digest of their settings, and
+all raise if it differs. On a GPU that exchange has its own stream.
+"""
 
 import contextlib
 import hashlib

@@ -54,7 +54,8 @@ class SampledHookState(HookState):
     sampling: the part of each bucket to send, or a `Sampling` with a ratio and an unbiased design.
         A number means `Sampling("systematic", ratio, epsilon=0)`. It may be set between steps, on
         all ranks at once.
-    block: how many neighbouring elements are drawn together.
+    block: how many neighbouring elements are drawn together. Values travel in the gradient's dtype,
+        with a 4-byte index for each block.
     shared: if False, each rank draws its own sample and gathers the others', which pays while
         ratio * ranks is below 2. If True, the ranks add up their blocks' norms, draw one sample
         from those and all-reduce it, which pays for any number of ranks.

@@ -85,6 +85,8 @@ def sampled_conv2d(  # type: ignore[misc]
         the output gradient's norms count too.
     return_sample: return (output, index, scale). The last two have a row for each group, and tell
         which of its channels the forward pass used, in ascending order; unused slots hold -1 and 0.
+
+    Norms leave out pixels that are never read. weights="probe" reads the central pixel.
     """
     function = "sampled_conv2d"
     x, weight, bias = layer_operands(function, (input, weight, bias))
@@ -123,7 +125,8 @@ def sampled_linear(  # type: ignore[misc]
     """`torch.nn.functional.linear`, with the options of `sampled_conv2d`.
 
     `forward` samples the input features, `grad_input` the output features, and `grad_weight` the
-    rows: all the leading axes of `input` taken together.
+    rows: all the leading axes of `input` taken together. weights="probe" reads the middle row, or
+    for the weight's gradient the middle feature.
     """
     x, weight, bias = layer_operands("sampled_linear", (input, weight, bias))
     if x.ndim == 0 or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:

@@ -1,4 +1,8 @@
-"""One sampled product for both kinds of layer and all three passes: choose, gather, dense call."""
+"""One sampled product for both kinds of layer and all three passes: choose, gather, dense call.
+
+The C++ code chooses and gathers, but a pass is put in order here, since its dense call and its
+gradients are torch's. This file also counts a pass's slots, as sizes may be symbolic.
+"""
 
 from dataclasses import dataclass
 from typing import Any
