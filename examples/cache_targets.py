@@ -9,6 +9,7 @@ Run it again after an interruption, and it goes on. Under torchrun the processes
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from experiment import positive
@@ -25,7 +26,7 @@ def text_windows(path: Path, model: str, length: int) -> tuple[torch.Tensor, ...
     tokens = AutoTokenizer.from_pretrained(model).encode(text, verbose=False)
     if not tokens:
         raise ValueError("it has no text")
-    return torch.tensor(tokens).split(length)
+    return tuple(torch.tensor(tokens).split(length))
 
 
 def main() -> None:
@@ -46,7 +47,8 @@ def main() -> None:
 
     teacher = AutoModelForCausalLM.from_pretrained(args.model).to(args.device).eval()
     vocab_size = teacher.config.vocab_size
-    with kt.TargetWriter(args.store, args.k, vocab_size, shard_positions=2**14) as writer:
+    options: Any = {"teacher": args.model, "shard_positions": 2**14}
+    with kt.TargetWriter(args.store, args.k, vocab_size, **options) as writer:
         own = windows[writer.rank :: writer.world_size]
         stored = writer.resume(own)
         for number, tokens in enumerate(own[stored:], stored + 1):

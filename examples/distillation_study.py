@@ -3,9 +3,10 @@
     pip install transformers matplotlib
     python examples/distillation_study.py BOOK.txt --plot out.svg
 
-The sampled targets have k = 16. The others get the least size at which they take no fewer bytes,
+The sampled targets have k tokens. The others get the least size at which they take no fewer bytes,
 with a draw's count in Elias's gamma code. All are drawn once, as a store would hold them. A seed
-sets the draws and the student's start, and all students see the batches in one order.
+sets the draws and the student's start, and all students see the batches in one order. All have
+train_student.py's model and learning rate, which is not tuned. A seventeenth is held out.
 """
 
 import math
@@ -20,7 +21,6 @@ import torch.nn.functional as F
 from cache_targets import TEACHER, text_windows
 from experiment import (
     basic_parser,
-    difference,
     new_figure,
     output_file,
     positive,
@@ -34,7 +34,7 @@ from transformers import AutoModelForCausalLM
 
 import ksubset.torch as kt
 
-LENGTH, BATCH, K = 128, 4, 16
+LENGTH, BATCH = 128, 4
 MEASURES = "KL to the teacher", "Perplexity", "Calibration error, %"
 Pair = tuple[Tensor, Tensor]
 
@@ -74,10 +74,12 @@ def stored_bytes(
     return (written + count_bits / 8) / tokens.numel()
 
 
-def equal_sizes(tokens: Tensor, logits: Tensor) -> dict[str, tuple[int, float]]:
-    sizes = {"sampled": (K, stored_bytes(sampled, K, tokens, logits))}
-    for name in [*SPARSE][1:]:
-        size = K // 2
+def equal_sizes(
+    k: int, kinds: list[str], tokens: Tensor, logits: Tensor
+) -> dict[str, tuple[int, float]]:
+    sizes = {"sampled": (k, stored_bytes(sampled, k, tokens, logits))}
+    for name in (name for name in [*SPARSE][1:] if name in kinds):
+        size = max(k // 2, 1)
         while (found := stored_bytes(SPARSE[name], size, tokens, logits)) < sizes["sampled"][1]:
             size += 1
         sizes[name] = size, found
@@ -116,6 +118,9 @@ def main() -> None:
     parser = basic_parser(__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("--sequences", type=positive, default=1024, help="of 128 tokens")
+    parser.add_argument("-k", type=positive, default=16)
+    kinds = ["dense", *SPARSE]
+    parser.add_argument("--kinds", choices=kinds, nargs="+", default=kinds)
     parser.add_argument("--epochs", type=positive, default=2)
     parser.add_argument("--seeds", type=positive, default=3)
     parser.add_argument("--plot", type=output_file, nargs="+", default=[])
@@ -132,11 +137,11 @@ def main() -> None:
     teacher = AutoModelForCausalLM.from_pretrained(TEACHER).eval().requires_grad_(False)
     features = torch.cat([teacher.transformer(x).last_hidden_state for x in windows.split(BATCH)])
     some = slice(min(32, args.sequences))
-    sizes = equal_sizes(windows[some], teacher.lm_head(features[some]))
+    sizes = equal_sizes(args.k, args.kinds, windows[some], teacher.lm_head(features[some]))
     print(sizes, file=sys.stderr)
 
     steps, students = args.epochs * math.ceil(args.sequences / BATCH), {}
-    for name in ("dense", *SPARSE):
+    for name in args.kinds:
         for seed in range(args.seeds):
             torch.manual_seed(seed)
             students[name, seed] = Student(teacher.config.vocab_size, LENGTH, steps)
@@ -160,15 +165,13 @@ def main() -> None:
     with torch.no_grad():
         for (name, _), student in students.items():
             figures.setdefault(name, []).append(measure(student.model, held_out, taught))
-    dense_kl, rows = [run[0] for run in figures["dense"]], []
+    rows = []
     for name, runs in figures.items():
         size = "{}, {:.1f}".format(*sizes[name]) if name in sizes else ""
         kl, perplexity, calibration = zip(*runs, strict=True)
         cells = summary(kl, ".3f"), summary(perplexity, ".0f"), summary(calibration)
-        rows.append(
-            [name, size, *cells, difference([100 * x for x in kl], [100 * x for x in dense_kl])]
-        )
-    print_table("Held out", ["Targets", "Size, bytes", *MEASURES, "100 x KL over dense's"], rows)
+        rows.append([name, size, *cells])
+    print_table("Held out", ["Targets", "Size, bytes", *MEASURES], rows)
     if args.plot:
         plot(figures, args.plot)
 

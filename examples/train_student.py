@@ -86,7 +86,8 @@ def main() -> None:
     cut, collate = len(store) * 19 // 20, store.collate
     training = DataLoader(Subset(store, range(cut)), args.batch, shuffle=True, collate_fn=collate)
     held_out = DataLoader(Subset(store, range(cut, len(store))), args.batch, collate_fn=collate)
-    student = Student(store.vocab_size, len(store[0][0]), args.epochs * len(training), args.device)
+    length = max(len(store[number][0]) for number in range(len(store)))
+    student = Student(store.vocab_size, length, args.epochs * len(training), args.device)
     print(f"before: {evaluate(student, held_out, args.device)}", flush=True)
     for epoch in range(1, args.epochs + 1):
         for tokens, targets, _ in training:

@@ -2,7 +2,7 @@
 
 The losses go forward and backward, and cross_entropy has class indices, its quickest case. The
 rivals take turns, and each time is a median. Memory is the peak that a step takes from torch's
-allocator: in all, and less the gradients of the input and the head, which both steps must return.
+allocator. It counts the head's gradient, which both steps must return, unless the head is frozen.
 """
 
 import argparse
@@ -42,14 +42,17 @@ def fused(rows: int, classes: int, features: int, device: str) -> list[str]:
     x = torch.randn(rows, features, device=device, requires_grad=True)
     head = (3 / features**0.5 * torch.randn(classes, features, device=device)).requires_grad_()
     targets = kt.linear_sample_targets(x.roll(1, 0), head, 16)
-    steps = (
-        lambda: torch.autograd.grad(kt.linear_distillation_loss(x, head, targets), (x, head)),
-        lambda: torch.autograd.grad(kt.distillation_loss(F.linear(x, head), targets), (x, head)),
-    )
-    (ours, theirs), returned = (peak_bytes(step, device) for step in steps), x.nbytes + head.nbytes
-    times = [burst_seconds(step, 1, device) for step in steps]
-    memory = f"{ours / theirs:.2f}", f"{(ours - returned) / (theirs - returned):.2f}"
-    return [*memory, f"{times[0] / times[1]:.2f}"]
+
+    def steps(matrix: Tensor) -> tuple[Step, Step]:
+        leaves = (x, matrix) if matrix.requires_grad else x
+        return (
+            lambda: torch.autograd.grad(kt.linear_distillation_loss(x, matrix, targets), leaves),
+            lambda: torch.autograd.grad(kt.distillation_loss(F.linear(x, matrix), targets), leaves),
+        )
+
+    pairs = [[peak_bytes(step, device) for step in steps(own)] for own in (head, head.detach())]
+    pairs.append([burst_seconds(step, 1, device) for step in steps(head)])
+    return [f"{ours / theirs:.2f}" for ours, theirs in pairs]
 
 
 def main() -> None:
@@ -69,7 +72,7 @@ def main() -> None:
                 print_row([f"{rows} x {classes}", dtype, str(k), *found])
     if args.skip_fused:
         return
-    print_row(["Fused over unfused", "Memory", "Less the gradients", "Time"])
+    print_row(["Fused over unfused", "Memory", "With a frozen head", "Time"])
     for shape in (*((*shape, 64) for shape in SHAPES), (2048, 50_257, 768)):
         print_row([" x ".join(map(str, shape)), *fused(*shape, args.device)])
 

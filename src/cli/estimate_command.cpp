@@ -54,7 +54,9 @@ class SampleTable {
   }
 
   void read_design() {
-    // A spreadsheet may have saved the probabilities with another decimal mark than the values.
+    if (input_.again().peek(9) == R"({"index":)") {
+      io::fail(input_.name(), "is JSON; draw the sample again as CSV, with the same --seed");
+    }
     const auto reader = open("probability", io::Choice::detect);
     const io::MatrixInfo& info = reader->info();
     if (info.field_names.empty()) io::fail(info.name, "is no text table");
@@ -65,15 +67,19 @@ class SampleTable {
                                             arguments_.reading);
     };
     const auto designs = column("", kDesignColumn);
+    const auto sizes = column("", kSizeColumn);
+    const auto scales = column("", "scale");
     const auto strata = column(arguments_.strata, kStratumColumn);
     const auto by = column(arguments_.by, "");
     drawn.design = arguments_.design;
+    if (info.decimal_comma && comma_ == io::Choice::detect) comma_ = io::Choice::yes;
     if (!designs && !drawn.design) {
       io::fail(info.name,
                "does not say which design drew it, and no formula is right for all; draw ",
                "it with --whole-rows, or give --design");
     }
     TextNumbers labels;
+    std::optional<Index> size;
     each_row(*reader, [&](Index row, double probability) {
       if (!(probability > 0 && probability <= 1)) {
         io::fail(io::at_line(info.name, reader->line_of(row)), "the probability is ",
@@ -81,9 +87,25 @@ class SampleTable {
       }
       drawn.probability.push_back(probability);
       if (designs) settle_design(*designs, row);
+      if (sizes) size = io::parse_integer(sizes->field(row));
+      if (scales) check_scale(*scales, row, probability);
       if (strata) drawn.stratum.push_back(labels(strata->required(row, "stratum")));
       group.push_back(groups(by ? name_for_output(io::cell_bytes({by->field(row)})) : ""));
     });
+    if (size && *size != std::ssize(group)) {
+      io::fail(info.name, "has ", io::counted(std::ssize(group), "row"), ", but ", *size,
+               " were drawn; keep each once, and estimate a part with --by");
+    }
+  }
+
+  /// A spreadsheet saves numbers as it shows them. --no-scale writes 1.
+  void check_scale(const TextColumn& scales, Index row, double probability) const {
+    const double scale = io::parse_number(scales.field(row)).value_or(1);
+    if (with_replacement(drawn.design.value_or(Design::multinomial)) || scale == 1) return;
+    if (std::abs(probability * scale - 1) < 1e-4) return;
+    scales.refuse(row, "the probability ", io::shortest(probability),
+                  " is not 1 / scale; they may ",
+                  "have been rounded, so save them with all their digits");
   }
 
   void settle_design(const TextColumn& designs, Index row) {
@@ -99,7 +121,7 @@ class SampleTable {
   }
 
   [[nodiscard]] std::vector<double> numbers(const std::string& column) const {
-    const auto reader = open(column, arguments_.reading.decimal_comma);
+    const auto reader = open(column, comma_);
     std::vector<double> values;
     each_row(*reader, [&](Index row, double value) {
       if (!std::isfinite(value)) {
@@ -117,6 +139,8 @@ class SampleTable {
 
   const EstimateArguments& arguments_;
   io::Input input_;
+  /// The values have the probabilities' decimal comma.
+  io::Choice comma_ = arguments_.reading.decimal_comma;
 };
 
 struct GroupEstimate {
@@ -137,9 +161,8 @@ std::vector<GroupEstimate> estimate_groups(const SampleTable& table, bool is_rat
   const auto bottom = [&](Index i) { return table.bottom.empty() ? 1 : table.bottom[i]; };
   std::vector<GroupEstimate> found;
   for (const std::vector<Index>& domain : domains) {
-    Estimate own = is_ratio ? estimator.ratio(domain, top, bottom) : estimator.total(domain, top);
-    // One row's residual is 0, which shows nothing of the spread.
-    if (is_ratio && domain.size() == 1 && drawn.probability[domain[0]] < 1) own.variance = NAN;
+    const Estimate own =
+        is_ratio ? estimator.ratio(domain, top, bottom) : estimator.total(domain, top);
     found.push_back({table.groups.texts()[found.size()], std::ssize(domain), own});
   }
   std::ranges::sort(found, {}, [](const GroupEstimate& own) {

@@ -25,13 +25,12 @@ void run_model_job(const ModelArguments& arguments,
   if (!report.warning.empty()) tell("warning", report.warning);
 }
 
-void inspect_store(const ModelArguments& arguments) {
+void inspect_store(const ModelArguments& arguments, const std::string& folder) {
   io::Json facts;
   {
     Progress progress("shard");
-    facts = store::StoreReader(arguments.input).inspect([&](Index done, double share) {
-      progress.update(done, share);
-    });
+    facts = store::StoreReader(folder).inspect(
+        [&](Index done, double share) { progress.update(done, share); });
   }
   if (arguments.json) return print(io::write_json(facts) + '\n');
   std::string text = "a store of distillation targets; every checksum matches\n";
@@ -57,7 +56,11 @@ void run_decompress(const ModelArguments& arguments) {
 }
 
 void run_inspect(const ModelArguments& arguments) {
-  if (!store::shard_names(arguments.input).empty()) return inspect_store(arguments);
+  const std::string& path = arguments.input;
+  if (!store::shard_names(path).empty()) return inspect_store(arguments, path);
+  if (store::is_shard_name(path.substr(path.rfind('/') + 1))) {
+    return inspect_store(arguments, io::folder_of(path));
+  }
   run_model_job(arguments,
                 [&](const model::Job& job) { return model::inspect(arguments.input, job); });
 }

@@ -36,7 +36,7 @@ class BlockKeys {
   }
 
   [[nodiscard]] Index stratum(const WeightBlock& block, Index i) const {
-    return strata_ ? labels_(strata_->required(block.first_row + i, "stratum")) : 0;
+    return strata_ ? labels_(strata_->label(block.first_row + i, "stratum")) : 0;
   }
 
   detail::ItemBatch batch(const WeightBlock& block) {

@@ -23,10 +23,10 @@ std::vector<std::string> cells_of(const RowColumns& columns, std::string_view li
 
 /// A number stays one, though it starts as a formula does.
 std::string cell_field(const std::string& cell) {
-  const bool is_signed = cell.starts_with('-') || cell.starts_with('+');
-  if (!is_signed || (io::kind_of(cell) & (io::kInteger | io::kWhole | io::kFraction)) == 0) {
-    return io::csv_text_field(cell);
-  }
+  const bool is_number = cell.size() > 1 && (cell[0] == '-' || cell[0] == '+') &&
+                         (cell.find_first_not_of("0123456789.,", 1) == std::string::npos ||
+                          (io::kind_of(cell) & (io::kWhole | io::kFraction)) != 0);
+  if (!is_number) return io::csv_text_field(cell);
   return cell.find(',') == std::string::npos ? cell : io::concat('"', cell, '"');
 }
 
@@ -38,7 +38,7 @@ std::vector<std::string> header_of(const DrawnSample& sample) {
   }
   std::vector<std::string> names;
   for (const std::string& own : sample.columns->names) names.push_back(cell_field(own));
-  names.insert(names.end(), {"probability", "scale", kIndexColumn, kDesignColumn});
+  names.insert(names.end(), {"probability", "scale", kIndexColumn, kSizeColumn, kDesignColumn});
   if (!sample.labels.empty()) names.emplace_back(kStratumColumn);
   return names;
 }
@@ -53,8 +53,13 @@ std::vector<std::string> fields_of(const DrawnSample& sample, std::size_t i) {
     return fields;
   }
   std::vector<std::string> fields = cells_of(*sample.columns, sample.texts[i]);
+  for (std::string number : {probability, scale}) {
+    if (sample.columns->decimal_comma) std::ranges::replace(number, '.', ',');
+    fields.push_back(std::move(number));
+  }
   for (std::string& field : fields) field = cell_field(field);
-  fields.insert(fields.end(), {probability, scale, index, name(sample.options.design)});
+  fields.insert(fields.end(),
+                {index, io::concat(sample.index.size()), name(sample.options.design)});
   if (!sample.labels.empty()) fields.push_back(io::concat(sample.stratum[i]));
   return fields;
 }
@@ -62,15 +67,18 @@ std::vector<std::string> fields_of(const DrawnSample& sample, std::size_t i) {
 }  // namespace
 
 RowColumns::RowColumns(const io::MatrixInfo& info, const io::ReadOptions& options)
-    : delimiter(info.delimiter), skipped(info.field_names.size()) {
+    : delimiter(info.delimiter),
+      decimal_comma(info.decimal_comma),
+      skipped(info.field_names.size()) {
   for (const std::string& own : options.skip_columns) {
     skipped[io::find_column(info.name, info.field_names, own)] = true;
   }
   for (std::size_t i = 0; i < skipped.size(); ++i) {
     if (skipped[i]) continue;
     const std::string& own = info.field_names[i];
-    if (io::is_one_of(io::fold(own), io::concat("probability scale ", kIndexColumn, ' ',
-                                                kDesignColumn, ' ', kStratumColumn))) {
+    if (io::is_one_of(io::fold(own),
+                      io::concat("probability scale ", kIndexColumn, ' ', kSizeColumn, ' ',
+                                 kDesignColumn, ' ', kStratumColumn))) {
       io::fail(info.name, "has a column ", io::quote(own),
                ", as the sample will; rename it, or give ", "--skip-column ", i + 1);
     }
@@ -80,6 +88,7 @@ RowColumns::RowColumns(const io::MatrixInfo& info, const io::ReadOptions& option
 }
 
 void write_sample_table(io::OutputFile& file, const DrawnSample& sample, char delimiter) {
+  if (delimiter == ',' && sample.columns && sample.columns->delimiter == ';') delimiter = ';';
   std::string text;
   const auto put_line = [&](const std::vector<std::string>& fields) {
     for (const std::string& field : fields) text.append(field).push_back(delimiter);

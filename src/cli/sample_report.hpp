@@ -8,14 +8,17 @@
 
 namespace ksubset::cli {
 
-/// What whole rows get besides their probability and scale. `ksubset estimate` reads the last two.
+/// What whole rows get besides their probability and scale. `ksubset estimate` reads them.
 inline constexpr const char* kIndexColumn = "sample_index";
+inline constexpr const char* kSizeColumn = "sample_size";
 inline constexpr const char* kDesignColumn = "sample_design";
 inline constexpr const char* kStratumColumn = "sample_stratum";
 
 /// The columns of a table that are written out again.
 struct RowColumns {
-  char delimiter = ',';
+  char delimiter;
+  /// The cells are not changed, so the added numbers are written as those are.
+  bool decimal_comma;
   std::vector<std::string> names;
   std::vector<bool> skipped;
 

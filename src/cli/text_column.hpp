@@ -41,6 +41,12 @@ class TextColumn {
     return io::cell_bytes({own});
   }
 
+  /// The same in UTF-8, and with one spelling for a whole number.
+  [[nodiscard]] std::string label(Index row, const char* noun) const {
+    const std::string text = required(row, noun);
+    return io::id_key({std::string_view(text)});
+  }
+
   template <class... Parts>
   [[noreturn]] void refuse(Index row, const Parts&... cause) const {
     io::fail(io::at_line(reader_.info().name, reader_.line_of(row)), cause...);

@@ -94,6 +94,7 @@ struct MatrixInfo {
   /// For text: what parts a row's fields, and each field's name, which is empty with no header.
   char delimiter = '\0';
   std::vector<std::string> field_names;
+  bool decimal_comma = false;
 };
 
 class MatrixReader : public Reader {

@@ -59,6 +59,7 @@ class TableReader final : public MatrixReader {
     if (side_ == table_.columns[0])
       fail(table_.where, "one column cannot hold both weights and names");
     if (options.decimal_comma == Choice::detect) choose_decimal_mark();
+    info_.decimal_comma = comma_;
     if (info_.cols > 1 && std::ranges::count(options.keep_columns, "*") == 0)
       info_.doubtful_columns = ClassDoubts(table_).find();
   }

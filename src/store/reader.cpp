@@ -16,6 +16,9 @@ void check_settings(const std::string& folder, const Shard& shard, const Setting
   compare("temperature", shard.settings.temperature, wanted.temperature);
   compare("vocab_size", shard.settings.vocab_size, wanted.vocab_size);
   compare("world_size", shard.settings.world_size, wanted.world_size);
+  compare("seed", shard.settings.seed, wanted.seed);
+  if (shard.settings.teacher == wanted.teacher) return;
+  io::fail(io::printable(folder), shard.file_name(), " is of another teacher than ", whose);
 }
 
 void RankShards::add(const std::string& folder, const Shard& shard) {
@@ -101,6 +104,7 @@ io::Json StoreReader::inspect(const std::function<void(Index, double)>& progress
           {"temperature", settings_.temperature},
           {"vocab_size", settings_.vocab_size},
           {"world_size", settings_.world_size},
+          {"seed", settings_.seed},
           {"finished", !unfinished_rank()},
           {"shards", files},
           {"sequences", sequences},

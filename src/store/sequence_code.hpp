@@ -17,6 +17,9 @@ struct Settings {
   double temperature = 1;
   Index vocab_size = 0;
   Index world_size = 1;
+  std::uint64_t seed = 0;
+  /// The checksum of its name.
+  std::uint64_t teacher = 0;
 
   friend bool operator==(const Settings&, const Settings&) = default;
 };

@@ -36,7 +36,8 @@ std::string settings_text(const Shard& shard) {
   const Settings& own = shard.settings;
   return concat(R"("k":")", own.k, R"(","temperature":")", io::shortest(own.temperature),
                 R"(","vocab_size":")", own.vocab_size, R"(","world_size":")", own.world_size,
-                R"(","rank":")", shard.rank, '"');
+                R"(","seed":")", own.seed, R"(","teacher":")", own.teacher, R"(","rank":")",
+                shard.rank, '"');
 }
 
 std::string header_text(const Shard& shard) {
@@ -68,17 +69,21 @@ std::string Shard::file_name() const {
 
 Index Shard::file_size() const { return kHeaderBytes + record_bytes + kRowBytes * sequences; }
 
-std::vector<std::string> shard_names(const std::string& folder) {
-  std::vector<std::string> names;
-  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) return names;
+bool is_shard_name(const std::string& name) {
   const std::string pattern = Shard().file_name();
   const auto alike = [](char c, char wanted) {
     return wanted == '0' ? c >= '0' && c <= '9' : c == wanted;
   };
+  return std::ranges::equal(name, pattern, alike);
+}
+
+std::vector<std::string> shard_names(const std::string& folder) {
+  std::vector<std::string> names;
+  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) return names;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (std::ranges::equal(name, pattern, alike)) names.push_back(name);
+    if (is_shard_name(name)) names.push_back(name);
   }
   errno = error.value();
   if (error) io::fail_system(io::printable(folder), "open");
@@ -98,11 +103,17 @@ Shard read_shard_header(const std::string& folder, const std::string& name) {
   const auto number = [&](const char* key, Index least, Index most) {
     return std::clamp(io::parse_integer(header.metadata[key]).value_or(0), least, most);
   };
+  const auto word = [&](const char* key) {
+    return std::strtoull(header.metadata[key].c_str(), nullptr, 10);
+  };
   constexpr Index kVast = Index{1} << 40;
   Shard shard;
   shard.settings = {number("k", 1, 65536),
                     io::parse_number(header.metadata["temperature"], false).value_or(0),
-                    number("vocab_size", 1, INT32_MAX), number("world_size", 1, 999999)};
+                    number("vocab_size", 1, INT32_MAX),
+                    number("world_size", 1, 999999),
+                    word("seed"),
+                    word("teacher")};
   shard.rank = number("rank", 0, shard.settings.world_size - 1);
   shard.number = number("shard", 0, kVast);
   shard.first = number("first", 0, kVast);

@@ -31,6 +31,7 @@ struct Shard {
   [[nodiscard]] Index end() const { return first + sequences; }
 };
 
+bool is_shard_name(const std::string& name);
 /// The names of a folder's shards, by rank and then by number. None if it is no folder.
 std::vector<std::string> shard_names(const std::string& folder);
 

@@ -22,12 +22,12 @@ StoreWriter::StoreWriter(std::string folder, const Settings& settings, Index ran
 }
 
 ShardWriter& StoreWriter::open_shard() {
-  if (broken_) io::fail(io::printable(folder_), "a shard could not be written; open it again");
   if (open_) return *open_;
   return open_.emplace(folder_, Shard{settings_, rank_, std::ssize(stored_.all()), stored()});
 }
 
 void StoreWriter::append(std::span<const Sequence> batch) {
+  check_whole();
   std::vector<std::vector<std::uint8_t>> records;
   for (Index number = next_; const Sequence& sequence : batch) {
     try {
@@ -43,23 +43,36 @@ void StoreWriter::append(std::span<const Sequence> batch) {
     }
     ++number;
   }
+  // Writing a batch is quick, and a part of one would be stored twice if the call were tried again.
+  const detail::InterruptScope uninterrupted(nullptr);
+  torn_ = true;
   for (std::size_t i = 0; i < batch.size(); ++i) {
+    if (next_ >= stored() && stored_.finished()) publish(false);  // It is no longer whole.
     if (next_ >= stored()) open_shard().append(batch[i].tokens, records[i]);
     ++next_;
-    if (open_shard().shard().positions >= shard_positions_) flush(false);
+    if (open_shard().shard().positions >= shard_positions_) publish(false);
   }
+  torn_ = false;
+}
+
+void StoreWriter::check_whole() const {
+  if (torn_ || lost_) io::fail(io::printable(folder_), "a write has failed; open the store again");
 }
 
 void StoreWriter::flush(bool last) {
-  if (broken_ && !last) return;  // That error is on its way, and another would hide it.
-  ShardWriter& writer = open_shard();
-  if (writer.shard().sequences == 0 && (!last || stored_.finished())) return;
+  if (last) check_whole();
+  if (lost_) return;  // That error is on its way, and another would hide it.
   const detail::InterruptScope uninterrupted(nullptr);
-  broken_ = true;
+  if (open_shard().shard().sequences > 0 || (last && !stored_.finished())) publish(last);
+}
+
+void StoreWriter::publish(bool last) {
+  ShardWriter& writer = open_shard();
+  lost_ = true;
   writer.publish(last);
   stored_.add(folder_, writer.shard());
   open_.reset();
-  broken_ = false;
+  lost_ = false;
 }
 
 }  // namespace ksubset::store

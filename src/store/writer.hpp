@@ -29,6 +29,8 @@ class StoreWriter {
 
  private:
   ShardWriter& open_shard();
+  void check_whole() const;
+  void publish(bool last);
 
   std::string folder_;
   Settings settings_;
@@ -37,8 +39,10 @@ class StoreWriter {
   RankShards stored_;
   std::optional<ShardWriter> open_;
   Index next_ = 0;
-  /// Whether a shard could not be published. What came after it would get wrong numbers.
-  bool broken_ = false;
+  /// Whether a batch was written only in part, and whether a shard could not be published. Whatever
+  /// came next would get wrong numbers.
+  bool torn_ = false;
+  bool lost_ = false;
 };
 
 }  // namespace ksubset::store

@@ -2,6 +2,7 @@
 
 #include "ksubset/esp/detail/objective.hpp"
 #include "support/cases.hpp"
+#include "support/host_team.hpp"
 
 namespace ksubset::test {
 namespace {
@@ -18,6 +19,12 @@ TEST(NetworkSort, SortsEveryLengthAsStdSortDoes) {
     detail::network_sort(detail::SoloTeam(), items.data(), count);
     for (Index i = 0; i < count; ++i) ASSERT_EQ(items[i].index, expected[i].index) << count;
   }
+}
+
+TEST(TeamSort, KeepsEqualItems) {
+  std::vector<Index> items{90, 95, 5, 5};
+  on_team(4, [&](const auto& team) { detail::sort_items(team, items.data(), 4); });
+  EXPECT_EQ(items, (std::vector<Index>{5, 5, 90, 95}));
 }
 
 }  // namespace

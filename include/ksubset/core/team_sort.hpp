@@ -41,7 +41,8 @@ KSUBSET_HD void sort_items(const Team& team, Item* items, Index count) {
   const bool busy = team.rank() < count;
   const Item own = busy ? items[team.rank()] : Item{};
   int place = 0;
-  for (int i = 0; i < count; ++i) place += items[i] < own ? 1 : 0;
+  for (int i = 0; i < count; ++i)
+    place += (i < team.rank() ? !(own < items[i]) : items[i] < own) ? 1 : 0;
   team.sync();
   if (busy) items[place] = own;
   team.sync();

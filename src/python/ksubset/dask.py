@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 try:
-    import dask
     import dask.bag
     import dask.dataframe
     import pandas as pd
+    from dask.base import compute
+    from dask.delayed import delayed
 except ImportError as error:
     raise ImportError(
         f"ksubset.dask needs Dask and pyarrow: pip install 'ksubset[dask]' ({error})"
@@ -75,7 +76,7 @@ def sample(
     vector.check_enough(k, len(index), seen)
     order = np.argsort(numbers[index])
     drawn = rows.iloc[index[order]].assign(probability=probability[order], scale=scale[order])
-    drawn.attrs.update(design="priority", seed=job.seed)
+    drawn.attrs.update(design="priority", seed=job.seed, strata=strata)
     return drawn
 
 
@@ -92,13 +93,13 @@ def _lengths(frame: Any, parts: list[Any]) -> list[Any]:
     known = _expr.Lengths(frame.expr).simplify()
     if isinstance(known, _expr.Literal) and len(known.operand("value")) == len(parts):
         return [*map(int, known.operand("value"))]
-    return [*dask.compute(*map(dask.delayed(len), parts))]
+    return [*compute(*map(delayed(len), parts))]
 
 
 def _reduce(parts: list[Any], places: list[_Place], each: Any, merged: Callable[..., Any]) -> Any:
     """A tree of `merged` over `each(partition, first id)`, of which any may be run again."""
     # As an argument, the job's dataclass would be taken apart for each partition.
-    task = dask.delayed(functools.partial(_on_partition, each), pure=False)
+    task = delayed(functools.partial(_on_partition, each), pure=False)
     bag = dask.bag.from_delayed(
         [task(part, *place) for part, place in zip(parts, places, strict=True)]
     )

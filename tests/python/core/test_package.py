@@ -34,7 +34,14 @@ def test_pyproject_has_the_version_that_cmake_has():
 def test_the_stub_names_what_the_extension_has():
     stub = ast.parse((Path(ksubset.__file__).parent / "_native.pyi").read_text())
     features = [node for node in stub.body if isinstance(node, ast.ClassDef)]
-    assert {node.name for node in features} == {"esp", "loss", "sampling", "linalg", "codec"}
+    assert {node.name for node in features} == {
+        "esp",
+        "loss",
+        "sampling",
+        "distillation",
+        "linalg",
+        "codec",
+    }
     for feature in features:
         defined = {name for name in vars(getattr(_native, feature.name)) if name[0] != "_"}
         opaque = {"Prepared", "Backend", "Options"}

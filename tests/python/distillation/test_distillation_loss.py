@@ -73,6 +73,23 @@ def test_plain_targets_in_either_order_and_with_repeats(device):
         assert_close(found, expected, rtol=1e-5, atol=1e-7)
 
 
+def test_a_position_of_zero_weights_does_not_count():
+    targets = torch.tensor([[1, 2], [0, 0]]), torch.tensor([[0.5, 0.5], [0, 0]])
+    assert kt.distillation_loss(torch.zeros(2, 5), targets).item() == pytest.approx(math.log(5))
+
+
+def test_targets_from_inference_mode_and_from_a_file(tmp_path):
+    with torch.inference_mode():
+        targets, mask = problem(20)
+    layer, options = layer_of(20), {"targets": targets, "mask": mask}
+    assert_close(
+        with_gradients(fused, *layer, **options)[0],
+        with_gradients(kt.distillation_loss, F.linear(*layer), **options)[0],
+    )
+    torch.save(targets, tmp_path / "targets.pt")
+    assert torch.load(tmp_path / "targets.pt").vocab_size == 20
+
+
 def test_all_tokens_give_cross_entropy(device):
     teacher, student = torch.randn(2, 6, 40, device=device)
     loss = kt.distillation_loss(

@@ -44,8 +44,10 @@ def test_weights_sum_to_1_and_the_mean_gradient_is_the_dense_one(page):
     score = (errors - expected).mean() / (errors - expected).std() * len(errors) ** 0.5
     ratio = errors.sum() / expected.sum()
     values, index = teacher.topk(16)
-    largest = (dense_of((index, values.softmax(-1)), p.shape[1]) - p).square().sum() / expected.sum()
-    print(f"over the expected: {ratio:.3f}, {score:.1f} standard errors from 1; top-k {largest:.0f}")
+    largest = (
+        dense_of((index, values.softmax(-1)), p.shape[1]) - p
+    ).square().sum() / expected.sum()
+    print(f"over the expected: {ratio:.3f}, {score:.1f} standard errors off; top-k {largest:.0f}")
     assert score.abs() < 4
     assert ratio < 1.2 < largest / 100
 

@@ -5,11 +5,13 @@ import json
 import os
 import pickle
 import random
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.numpy
@@ -126,6 +128,56 @@ def test_a_second_writer_of_one_rank_replaces_nothing(tmp_path):
     assert contents(tmp_path) == expected
 
 
+def open_on_rank(group, path):
+    """Both take rank 0."""
+    try:
+        with kt.TargetWriter(path, 8, VOCABULARY, world_size=1):
+            torch.distributed.barrier(group)
+    except ValueError as error:
+        torch.distributed.barrier(group)
+        return "another process is writing rank 0" in str(error)
+
+
+def test_a_second_process_of_one_rank_is_refused_at_once(ranks, tmp_path):
+    assert set(ranks.run(open_on_rank, tmp_path)) == {None, True}
+
+
+def test_threads_take_turns(tmp_path):
+    writer = kt.TargetWriter(tmp_path, 8, VOCABULARY, shard_positions=200)
+    with writer, ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda number: writer.append(*sequence(number)), range(300)))
+    assert sorted(own[0] for own in contents(tmp_path)) == sorted(
+        sequence(i)[0].tolist() for i in range(300)
+    )
+
+
+def test_a_store_is_unfinished_while_it_is_extended(tmp_path):
+    with kt.TargetWriter(write(tmp_path, range(2)), 8, VOCABULARY) as writer:
+        writer.append(*sequence(writer.resume()))
+        with pytest.raises(ValueError, match="has not finished"):
+            kt.TargetReader(tmp_path)
+    assert len(contents(tmp_path)) == 3
+
+
+def test_a_full_disk_stores_nothing_twice(tmp_path):
+    batch = torch.ones(12, 9, dtype=torch.int64), torch.randn(12, 9, VOCABULARY)
+    writer, limits = (
+        kt.TargetWriter(tmp_path, 8, VOCABULARY),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            writer.append(*batch)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(ValueError, match="open the store again"), writer:
+        writer.append(*batch)
+    with kt.TargetWriter(tmp_path, 8, VOCABULARY) as writer:
+        writer.append(*batch)
+    assert len(contents(tmp_path)) == 12
+
+
 def test_running_again_stores_nothing_twice(tmp_path):
     expected = contents(write(tmp_path / "whole", range(9)))
     path = write(tmp_path / "parts", range(4))
@@ -211,9 +263,17 @@ def test_other_tokens_and_settings_are_refused(tmp_path):
         reader[-1]
     with pytest.raises(ValueError, match="tokens has 2 sequences"):
         kt.TargetReader(tmp_path, tokens=own[:2])
-    for name, value in [("k", 9), ("vocab_size", 701), ("temperature", 2.0), ("world_size", 2)]:
+    for name, value in [
+        ("k", 9),
+        ("vocab_size", 701),
+        ("temperature", 2.0),
+        ("world_size", 2),
+        ("seed", 1),
+    ]:
         with pytest.raises(ValueError, match=f"has {name} .*, but this writer has {value}"):
             kt.TargetWriter(tmp_path, **{"k": 8, "vocab_size": VOCABULARY, "rank": 0, name: value})
+    with pytest.raises(ValueError, match="another teacher"):
+        kt.TargetWriter(tmp_path, 8, VOCABULARY, teacher="other")
     with kt.TargetWriter(tmp_path, 8, VOCABULARY) as writer:
         with pytest.raises(ValueError, match="vocabulary of 9 tokens, but this one has 700"):
             writer.append(torch.tensor([1]), torch.zeros(1, 9))
@@ -253,6 +313,9 @@ def test_the_command_describes_and_checks_a_store(tmp_path):
     expected = {"version": 1, "k": 8, "temperature": 2, "vocab_size": 700, "finished": True}
     assert facts.items() >= {**expected, "sequences": 5, "positions": 25, "bytes": size}.items()
     assert "positions           25\n" in subprocess.check_output(command, text=True)
+    assert (
+        json.loads(subprocess.check_output([*command[:2], shards(tmp_path)[0], "--json"])) == facts
+    )
     data = bytearray(shards(tmp_path)[1].read_bytes())
     data[650] ^= 1
     shards(tmp_path)[1].write_bytes(data)
@@ -331,5 +394,6 @@ def test_a_decoder_written_from_the_manual_agrees(tmp_path):
             torch.stack(weights) / (sum(weights) if normalised else 1), targets.weight[position]
         )
     assert digest == xxh64(tokens.numpy().tobytes(), 8 * positions, 0)
-    place = f'"k":"8","temperature":"1","vocab_size":"700","world_size":"1","rank":"0" 0 7 {digest}'
+    place = '"k":"8","temperature":"1","vocab_size":"700","world_size":"1","seed":"0",'
+    place += f'"teacher":"{xxh64(b"", 0, 0)}","rank":"0" 0 7 {digest}'
     assert checksum == xxh64(record, end, xxh64(place.encode(), len(place), 0))

@@ -77,6 +77,15 @@ def test_reservoirs_merge_in_any_order(parts, ids):
         assert_allclose(ksubset.estimate_mean(rows["y"], drawn)[:2], expected[:2])
 
 
+def test_values_in_another_order_than_the_ids_are_paired_or_refused():
+    drawn = ksubset.Reservoir(50, 1).update(W, IDS).sample()
+    rows = TABLE[TABLE["id"].isin(drawn.index)]
+    expected = ksubset.horvitz_thompson(rows.sort_values("id")["y"].to_numpy(), drawn)
+    assert ksubset.horvitz_thompson(rows.set_index("id")["y"], drawn) == expected
+    with pytest.raises(ValueError, match="of the sample is not in values"):
+        ksubset.horvitz_thompson(rows["y"], drawn)
+
+
 def test_a_reservoir_is_small_and_keeps_a_short_stream_whole():
     reservoir = ksubset.Reservoir(5, 0).update([2, 0, 1])
     assert_same(reservoir.sample(), [0, 2], [1, 1])

@@ -1,6 +1,7 @@
 """Stratified samples and their estimates, in NumPy and in torch."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -219,6 +220,28 @@ def test_any_column_of_weights_is_read_in_place(kind):
     ):
         with pytest.raises(ValueError, match=r"\[17\] is (nan|missing)"):
             call(COLUMNS[kind](weights))
+
+
+def test_decimals_and_labels_of_several_parts():
+    decimals = [Decimal(int(100 * w)) / 100 for w in W]
+    expected = ksubset.sample(np.array(decimals, float), 50, strata=GROUP, seed=1)
+    variance = ksubset.estimate_mean(Y[expected.index], expected).variance
+    for labels in (
+        pd.MultiIndex.from_arrays([GROUP // 3, GROUP % 3]),
+        pl.DataFrame({"a": GROUP // 3, "b": GROUP % 3}).to_struct(),
+        pl.Series([Decimal(h) for h in GROUP.tolist()]),
+        pa.array(TABLE["region"].tolist(), pa.string_view()),
+    ):
+        drawn = ksubset.sample(pa.array(decimals), 50, strata=labels, seed=1)
+        assert ksubset.estimate_mean(Y[drawn.index], drawn).variance == pytest.approx(variance)
+
+
+@pytest.mark.parametrize("front", [(ksubset, np.array), (kt, torch.tensor)], ids=["numpy", "torch"])
+def test_the_mean_of_a_group_with_one_uncertain_item_has_no_variance(front):
+    ks, array = front
+    inside = array([[1.0, 0, 0], [0, 0, 1]])
+    found = ks.estimate_ratio(7 * inside, inside, array([0.5, 0.5, 1]), design="poisson")
+    assert_allclose(np.array([*map(np.asarray, found[:2])]), [[7, 7], [np.nan, 0]])
 
 
 def test_pandas_columns_are_paired_by_label():

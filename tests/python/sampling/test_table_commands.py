@@ -26,7 +26,8 @@ def run(words, text, status=0):
 def estimates(words, sample):
     found = json.loads(run(f"estimate - --json {words}", sample))["estimates"]
     return {
-        x["group"]: [x[key] for key in ("estimate", "standard_error", "low", "high")] for x in found
+        x["group"]: [float(x[key]) for key in ("estimate", "standard_error", "low", "high")]
+        for x in found
     }
 
 
@@ -51,10 +52,15 @@ def test_a_sample_and_its_estimates_are_numpys(design, stratified):
     assert written["scale"].tolist() == drawn.scale.tolist()
 
     def ends(estimate, level=0.95):
-        return pytest.approx([estimate.value, estimate.standard_error, *estimate.interval(level)])
+        return pytest.approx(
+            [estimate.value, estimate.standard_error, *estimate.interval(level)], nan_ok=True
+        )
 
     y, x = rows["y"].to_numpy(), rows["size"].to_numpy()
     assert estimates("--column y", sample) == {None: ends(ksubset.horvitz_thompson(y, drawn))}
+    assert ksubset.horvitz_thompson(written["y"], written)[:2] == pytest.approx(
+        ksubset.horvitz_thompson(y, drawn)[:2]
+    )
     ratio = ksubset.estimate_ratio(y, x, drawn)
     assert estimates("--column Y --per size --level 0.8", sample) == {None: ends(ratio, 0.8)}
     inside = {kind: (rows["kind"] == kind).to_numpy() * 1.0 for kind in rows["kind"]}
@@ -62,7 +68,7 @@ def test_a_sample_and_its_estimates_are_numpys(design, stratified):
     assert estimates("--by kind", sample) == counts
     means = estimates("--column y --mean --by kind", sample)
     for kind, own in inside.items():
-        assert means[kind] == ends(ksubset.estimate_ratio(y * own, own, drawn)) or own.sum() == 1
+        assert means[kind] == ends(ksubset.estimate_ratio(y * own, own, drawn))
 
 
 def test_the_printed_table():
@@ -85,14 +91,16 @@ def test_cells_stay_text_and_numbers_stay_numbers():
         "two\nlines",
         "007",
         "-5",
-        "-1,5",
+        "-1,234.5",
         "",
     ]
     table = pd.DataFrame({"=head": cells, "weight": 1.5, "group": "=g"}).to_csv(
         index=False, sep=";"
     )
     for how in ("--strata group", "--design priority"):
-        header, *rows = csv.reader(io.StringIO(run(f"sample - -k 11 --seed 1 {how}", table)))
+        header, *rows = csv.reader(
+            io.StringIO(run(f"sample - -k 11 --seed 1 {how}", table)), delimiter=";"
+        )
         assert header[:7] == [
             "'=head",
             "weight",
@@ -100,7 +108,7 @@ def test_cells_stay_text_and_numbers_stay_numbers():
             "probability",
             "scale",
             "sample_index",
-            "sample_design",
+            "sample_size",
         ]
         assert [row[0] for row in rows] == ["'" + cell for cell in cells[:5]] + cells[5:]
     found = json.loads(run("sample - --counts 20 --strata group --json", table))
@@ -154,6 +162,34 @@ def test_a_long_stream_keeps_the_right_rows():
 )
 def test_faults_are_named(words, table, status, message):
     assert message in run(words, table, status)
+
+
+@pytest.mark.parametrize("how", ["--column staff --decimal comma", "--column sales"])
+def test_decimal_commas_and_thousands_keep_their_meaning(how):
+    table = "region;sales;staff\n" + "".join(f"Süd;179{i},05;2.674\n" for i in range(6))
+    sample = run(f"sample - {how} -k 3 --strata region --design uniform --seed 1", table)
+    assert estimates("--column staff", sample)[None][0] == 6 * 2674
+
+
+def test_a_sample_that_has_been_changed_is_refused():
+    sample = run("sample - --column size -k 9 --whole-rows --seed 1", TABLE.to_csv())
+    lines = sample.splitlines(keepends=True)
+    assert "has 8 rows, but 9 were drawn" in run("estimate -", "".join(lines[:-1]), 1)
+    assert "has 18 rows" in run("estimate -", "".join(lines + lines[1:]), 1)
+    rounded = pd.read_csv(io.StringIO(sample)).round({"probability": 3}).to_csv()
+    assert "may have been rounded" in run("estimate -", rounded, 1)
+    assert "is JSON" in run(
+        "estimate -", run("sample - --column size -k 9 --json", TABLE.to_csv()), 1
+    )
+
+
+def test_whole_numbers_are_one_id_and_one_stratum_however_they_are_written():
+    def drawn(forms):
+        rows = (f"{forms[i % 3].format(i)},{forms[i % 2].format(i % 3)},{i + 1}" for i in range(60))
+        command = "sample - -k 9 --design priority --id-column n --strata g --seed 1 --json"
+        return json.loads(run(command, "\n".join(["n,g,weight", *rows])))["index"]
+
+    assert drawn(["{:04}", "{}.0", "{}"]) == drawn(["{}"] * 3)
 
 
 def test_na_may_be_a_name():

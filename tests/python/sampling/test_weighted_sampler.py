@@ -99,6 +99,26 @@ def test_a_state_resumes_where_the_loop_was(workers, sets_epochs, steps):
     assert seen + epochs(second, [1, 2] if sets_epochs or steps < 8 else [2]) == expected
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_epoch_whose_last_batch_was_dropped_is_over(workers):
+    first, second = kt.WeightedSampler(W, 42), kt.WeightedSampler(W, 42)
+    assert (
+        len(list(DataLoader(range(60), 4, sampler=first, num_workers=workers, drop_last=True)))
+        == 10
+    )
+    second.load_state_dict(first.state_dict())
+    assert list(second) == list(first)
+
+
+def test_a_look_at_one_batch_cannot_put_ranks_out_of_step():
+    sampler = kt.WeightedSampler(W, 20, num_replicas=2, rank=0)
+    first = next(iter(sampler))
+    with pytest.raises(ValueError, match="Call set_epoch"):
+        list(sampler)
+    sampler.set_epoch(0)
+    assert next(iter(sampler)) == first
+
+
 def test_new_weights_count_from_the_next_pass():
     sampler = kt.WeightedSampler(W, 3)
     for chosen in ([1, 2, 3], [7, 8, 9]):
@@ -114,6 +134,7 @@ def test_bad_arguments():
         (lambda: kt.WeightedSampler(W, 3, num_replicas=2, rank=2), "rank is 2"),
         (lambda: sampler.set_weights(-W), r"weights\[0\] is -0.04"),
         (lambda: sampler.set_weights(W[1:]), "60 items, but 59 weights"),
+        (lambda: sampler.set_weights(0 * W), "only 0 weights are positive"),
         (lambda: sampler.scale([0]), "item 0 is not in the sample"),
         (
             lambda: sampler.load_state_dict(kt.WeightedSampler(W, 4).state_dict()),

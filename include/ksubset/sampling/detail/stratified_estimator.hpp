@@ -63,7 +63,11 @@ class StratifiedEstimator {
     const double divisor = total(domain, bottom).total;
     const double quotient = total(domain, top).total / divisor;
     const auto residual = [&](Index i) { return (top(i) - quotient * bottom(i)) / divisor; };
-    return {quotient, total(domain, residual).variance, method_};
+    const auto is_used = [&](Index i) { return top(i) != 0 || bottom(i) != 0; };
+    // One item's residual is 0, which shows nothing of the spread.
+    const bool alone = std::ranges::count_if(domain, is_used) == 1 &&
+                       probability_.get(0, *std::ranges::find_if(domain, is_used)) < 1;
+    return {quotient, alone ? kNaN : total(domain, residual).variance, method_};
   }
 
  private:

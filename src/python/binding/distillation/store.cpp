@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "io/checksum.hpp"
 #include "python/binding/core/owned_array.hpp"
 #include "python/binding/core/run.hpp"
 #include "python/binding/module.hpp"
@@ -48,10 +49,12 @@ void bind_store(nb::module_& module) {
   nb::class_<StoreWriter>(module, "Writer")
       .def("__init__",
            [](StoreWriter* self, const nb::bytes& path, Index k, double temperature,
-              Index vocab_size, Index world_size, Index rank, Index shard_positions) {
+              Index vocab_size, Index world_size, std::uint64_t seed, const std::string& teacher,
+              Index rank, Index shard_positions) {
              on_store([&, folder = std::string(path.c_str())] {
-               new (self) StoreWriter(folder, {k, temperature, vocab_size, world_size}, rank,
-                                      shard_positions);
+               new (self) StoreWriter(
+                   folder, {k, temperature, vocab_size, world_size, seed, io::checksum(teacher)},
+                   rank, shard_positions);
              });
            })
       .def("next", &StoreWriter::next)

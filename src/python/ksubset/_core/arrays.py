@@ -1,5 +1,7 @@
 """From what a caller passes to the NumPy functions to what the extension takes."""
 
+import decimal
+import numbers
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,13 +28,15 @@ def is_missing(item: Any) -> bool:
 
 
 def floats(function: str, name: str, value: ArrayLike) -> FloatArray:
-    """`value` itself if it is an aligned, native array of floats. Integers become float64."""
+    """`value` itself if it is an aligned, native array of floats. Other numbers become float64."""
     array = _array(function, name, value)
     if array.dtype.kind in "biu":
         return array.astype(np.float64)
-    if array.dtype.kind == "O":
+    if array.dtype.kind == "O" and array.ndim > 0:
         for at in (at for at, item in np.ndenumerate(array) if is_missing(item)):
             raise ValueError(f"{function}: {name}[{', '.join(map(str, at))}] is missing")
+        if all(isinstance(item, numbers.Real | decimal.Decimal) for item in array.flat):
+            return array.astype(np.float64)
     if array.dtype.char not in "efd":
         raise checks.wrong_dtype(function, name, array.dtype, "must be float16, float32 or float64")
     if array.dtype.isnative and array.flags.aligned:

@@ -1,6 +1,7 @@
 """Columns of strata and of ids, from NumPy, pandas, polars or Arrow. None of those is imported."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ def as_column(function: str, name: str, column: Any) -> Any:
         column = np.fromiter(column, object, len(column))
     elif not any(hasattr(column, x) for x in ("factorize", "dictionary_encode", "to_physical")):
         column = np.asarray(column)
+    elif str(getattr(column, "type", "")) == "string_view":  # Arrow has few kernels for it.
+        column = column.cast("large_string")
     checks.vector_length(function, name, getattr(column, "shape", (0,)))
     return column
 
@@ -38,7 +41,10 @@ def beside(function: str, name: str, column: Any, lead_name: str, lead: Any, len
 
 
 def values_at(column: Any, positions: IndexArray) -> NDArray[Any]:
-    return np.asarray((column.gather if hasattr(column, "to_physical") else column.take)(positions))
+    found = np.asarray(
+        (column.gather if hasattr(column, "to_physical") else column.take)(positions)
+    )
+    return found if found.ndim == 1 else np.fromiter(map(tuple, found.tolist()), object, len(found))
 
 
 def _refuse_missing(function: str, name: str, missing: Any) -> None:
@@ -56,13 +62,16 @@ def _codes(function: str, name: str, column: Any) -> NDArray[Any]:
     elif hasattr(column, "to_physical"):  # polars
         column = column.fill_nan(None) if column.dtype.is_float() else column
         _refuse_missing(function, name, column.is_null().to_numpy() if column.null_count() else ())
-        column = column if column.to_physical().dtype.is_integer() else column.rank("dense")
+        narrow = column.to_physical().dtype.is_integer() and "128" not in str(
+            column.to_physical().dtype
+        )
+        column = column if narrow else column.rank("dense")
         column = column.to_physical()
     elif hasattr(column, "factorize") and getattr(column.dtype, "char", "O") not in "bhilqBHILQ":
-        categories = getattr(getattr(column, "array", column), "codes", None)
-        column = (
-            column.factorize()[0] if categories is None or hasattr(column, "levels") else categories
-        )
+        if hasattr(column, "levels"):  # A MultiIndex has a label's parts side by side.
+            _refuse_missing(function, name, (np.array(column.codes) < 0).any(0))
+        categorical = column.dtype.name == "category"
+        column = getattr(column, "array", column).codes if categorical else column.factorize()[0]
         _refuse_missing(function, name, np.asarray(column) < 0)
     array = np.asarray(column)
     if array.dtype.kind in "biu":
@@ -124,7 +133,8 @@ def id_numbers(function: str, column: Any) -> IndexArray:
         raise checks.wrong_dtype(function, "ids", array.dtype, "must hold integers or text")
     items = array.tolist()
     if len(numbers := _native.sampling.text_ids(items)) < len(items):
-        items = [str(x) if isinstance(x, int | np.integer) else x for x in items]
+        whole = (isinstance(x, int | np.integer | Decimal) and x % 1 == 0 for x in items)
+        items = [str(int(x)) if own else x for x, own in zip(items, whole, strict=True)]
         numbers = _native.sampling.text_ids(items)
     if (row := len(numbers)) < len(items):
         if arrays.is_missing(items[row]):

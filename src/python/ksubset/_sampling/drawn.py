@@ -99,10 +99,9 @@ def estimator(
             raise TypeError(f"{function}: the Sample knows its strata, so leave strata out")
         strata = probability.stratum if strata is None else strata
         probability, axis, drawn = probability.probability, probability.axis, probability.design
-    elif hasattr(probability, "iloc") and {"probability", "scale"} <= {
-        *getattr(probability, "columns", ())
-    }:
-        probability, drawn = probability["probability"], probability.attrs.get("design")
+    elif {"probability", "scale"} <= {*getattr(probability, "columns", ())}:
+        probability, drawn, own = _of_frame(probability)
+        strata = own if strata is None else strata
     if strata is not None and joint is not None:
         raise ValueError(f"{function}: joint does not go with strata")
     if design is not None and drawn not in (None, checked_design(function, design)):
@@ -123,3 +122,12 @@ def estimator(
     if refusal is not None:
         raise ValueError(refusal)
     return Estimator(function, probability, axis, method, strata)
+
+
+def _of_frame(rows: Any) -> tuple[Any, str | None, Any]:
+    """The probabilities, design and strata of whole rows, from `ksubset.dask` or the command."""
+    facts = {"design": None, "strata": "sample_stratum", **getattr(rows, "attrs", {})}
+    if "sample_design" in rows.columns and len(rows) > 0:
+        facts["design"] = " and ".join(sorted(map(str, set(rows["sample_design"]))))
+    strata = rows[facts["strata"]] if facts["strata"] in rows.columns else None
+    return rows["probability"], facts["design"], strata

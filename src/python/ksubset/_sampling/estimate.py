@@ -55,8 +55,8 @@ def horvitz_thompson(
 
     Args:
         values: `y[sample.index]`.
-        sample: A `Sample` of any design but topk and first, which give no estimate. Or the frame
-            that `ksubset.dask.sample` gave. Totals and variances add over strata.
+        sample: A `Sample` of any design but topk and first, which give no estimate. Or a frame
+            of whole rows from `ksubset.dask` or the command. Totals and variances add over strata.
         probability: In place of `sample`, by position or by name: its probabilities, along the
             last axis. They need `design` or `joint`.
         design: What drew those probabilities.
@@ -129,7 +129,11 @@ def _ratio(chosen: Estimator, y: Any, x: Any, p: Any, pairs: Any) -> Estimate:
         residual = (y - np.expand_dims(ratio, chosen.axis) * x) / np.expand_dims(
             bottom, chosen.axis
         )
-    return _estimate(chosen, residual, p, pairs)._replace(total=ratio)
+    # One item's residual is 0, which shows nothing of the spread.
+    used = ((y != 0) | (x != 0)) & (p != 0)
+    alone = (used.sum(chosen.axis) == 1) & (used & (p < 1)).any(chosen.axis)
+    variance = np.where(alone, np.nan, _estimate(chosen, residual, p, pairs).variance)
+    return Estimate(ratio, variance[()], chosen.method)
 
 
 def _estimate(chosen: Estimator, y: Any, p: Any, pairs: Any) -> Estimate:
@@ -164,8 +168,8 @@ def _paired(
     if isinstance(sample, Sample):
         lead, dims, items = "the sample", sample._dims, sample.index
         wanted = sample._axis_labels or wanted
-        if sample._texts is not None and own and own[-1] is not None:
-            wanted = [labels.index_of(sample._texts)]
+        if sample._ids is not None and own and own[-1] is not None:
+            wanted = [labels.index_of(sample._ids)]
         elif sample.labels is None and own:
             labels.refuse_reordered(function, own[-1], sample.index)
     labels.check_dims(function, ("values", lead), labels.dims(values), dims)

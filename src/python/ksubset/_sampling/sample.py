@@ -24,13 +24,13 @@ class Sample(SampleTuple[IndexArray, FloatArray]):
 
     _axis_labels: list[Any] | None = None
     _dims: tuple[Any, ...] = ()
-    _texts: Any = None
+    _ids: Any = None
 
     @property
     def labels(self) -> Any:
-        """The drawn items' labels, if it is from one vector that has some, or a reservoir's text
+        """The drawn items' labels, if it is from one vector that has some, or a reservoir's
         ids; otherwise None."""
-        return self._texts if self._axis_labels is None else self._axis_labels[self.axis]
+        return self._ids if self._axis_labels is None else self._axis_labels[self.axis]
 
 
 def sample(

@@ -36,7 +36,7 @@ class DistillationCall(NamedTuple):
         return DistillationCall(by_row(self.target), by_row(self.probability), mask, *self[3:])
 
     def total_weight(self) -> Tensor:
-        return sum_rows((self.tokens() >= 0).any(-1))
+        return sum_rows(((self.tokens() >= 0) & (self.probability != 0)).any(-1))
 
     def terms(self) -> dict[str, Any]:
         return {

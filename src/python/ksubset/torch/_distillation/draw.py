@@ -34,8 +34,9 @@ def sample_targets(
     weighted by p over that. A row's weights sum to 1, and its indices ascend.
 
     Args:
-        teacher_logits: -inf or the least finite number masks a token. A row with fewer than k
-            others keeps them all, and is padded. NaN or +inf is an error, and on CUDA gives NaN.
+        teacher_logits: -inf masks a token, as does a logit whose weight would underflow. A row with
+            fewer than k others keeps them all, and is padded. NaN or +inf is an error, and on CUDA
+            gives NaN.
         seed: As for `sample`. With an integer, a row's draw depends on it and on the row's position
             alone, and not on the batch.
         positions: The first row's position, from which the others count on; or one for each row.

@@ -79,7 +79,9 @@ def linear_distillation_loss(
     return _fused(function, how, layer, Unchecked(checked, (*pair, mask), rows))
 
 
-def _checked(function: str, lead: tuple[str, Tensor], targets: Any, *options: Any) -> Any:
+def _checked(
+    function: str, lead: tuple[str, Tensor], targets: Any, *options: Any
+) -> DistillationCall:
     (vocab_size, temperature, mask, reduction), rows = options, lead[1].shape[:-1]
     temperature = checked_temperature(function, temperature)
     index, weight = checked_targets(function, targets, lead, temperature, vocab_size)
@@ -89,7 +91,16 @@ def _checked(function: str, lead: tuple[str, Tensor], targets: Any, *options: An
         raise checks.wrong_shape(function, "targets", index.shape, rule)
     mask = None if mask is None else checked_mask(function, mask, rows, lead)
     checks.one_of(function, "reduction", reduction, ("none", "sum", "mean"))
-    return DistillationCall(index, weight, mask, temperature, reduction)
+    return DistillationCall(
+        _savable(index), _savable(weight), _savable(mask), temperature, reduction
+    )
+
+
+def _savable(x: Any) -> Any:
+    """A teacher often runs in inference mode, whose tensors autograd will not keep."""
+    return (
+        x.clone() if x is not None and not torch.compiler.is_compiling() and x.is_inference() else x
+    )
 
 
 def checked_mask(function: str, mask: Tensor, rows: Any, lead: tuple[str, Tensor] | None) -> Tensor:
@@ -112,10 +123,10 @@ def _plain(logits: Tensor, call: DistillationCall, shards: Any, dtype: torch.dty
     if shards is not None and shards.groups:
         flat = flattened(call)
         matrix = logits.reshape(*flat.rows(), logits.shape[-1])
-        loss = loss_of_shards(matrix, flat, flat.parts(shards, 1), dtype)
+        loss: Tensor = loss_of_shards(matrix, flat, flat.parts(shards, 1), dtype)
         return loss.reshape(call.rows()) if call.reduction == "none" else loss
-    loss = _rows(logits, call.tokens(), call.probability, call.temperature)[0]
-    return (loss if call.reduction == "none" else loss.sum() * sum_factor(call)).to(dtype)
+    each: Tensor = _rows(logits, call.tokens(), call.probability, call.temperature)[0]
+    return (each if call.reduction == "none" else each.sum() * sum_factor(call)).to(dtype)
 
 
 def _allocate(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:

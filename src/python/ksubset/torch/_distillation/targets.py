@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ksubset._core import checks
@@ -47,6 +48,7 @@ class SparseTargets:
 register_record(
     SparseTargets, "ksubset.torch.SparseTargets", ["index", "weight"], ["temperature", "vocab_size"]
 )
+torch.serialization.add_safe_globals([SparseTargets])
 
 
 def checked_temperature(function: str, temperature: Any) -> float:

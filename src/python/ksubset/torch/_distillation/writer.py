@@ -1,9 +1,13 @@
 """Writing a teacher's targets to a folder of shards."""
 
+import errno
+import fcntl
+import functools
 import os
+import threading
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -20,19 +24,48 @@ from ksubset.torch._distillation.targets import checked_targets, checked_tempera
 
 _MOST_POSITIONS = _native.distillation.most_positions
 _APPEND = "TargetWriter.append"
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _in_turn(method: _Method) -> _Method:
+    """The store's own calls release the GIL."""
+
+    @functools.wraps(method)
+    def locked(self: "TargetWriter", *args: Any, **options: Any) -> Any:
+        with self._turn:
+            return method(self, *args, **options)
+
+    return cast(_Method, locked)
+
+
+def _claimed(folder: bytes, rank: int) -> BinaryIO:
+    """Holds a lock that ends with the process, and that forked workers do not inherit. With no
+    locks on the file system, a second writer fails only when it publishes a shard."""
+    file = open(os.path.join(folder, b".lock"), "ab")  # noqa: SIM115
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, rank)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):
+            file.close()
+            raise ValueError(
+                f"TargetWriter: another process is writing rank {rank} of {os.fsdecode(folder)}; "
+                "give each its own rank, and all the same world_size"
+            ) from None
+    return file
 
 
 class TargetWriter:
     """Stores sequences of tokens with k targets a position. Use it in a `with` block.
 
-    Each shard appears whole or not at all. A writer counts its sequences from 0, and compares and
-    passes over those that are stored already, so a program that was killed can be run again.
-    `resume` saves the teacher's work on them too.
+    Each shard appears whole or not at all. A writer counts its sequences from 0, and passes over
+    those that are stored already with the same tokens, so a program that was killed can be run
+    again. `resume` saves the teacher's work on them too.
 
     Args:
         path: A folder, which is made if need be.
         vocab_size: The length of the teacher's logits.
         seed: A draw depends on this, on the sequence's number and on the place in it.
+        teacher: Its name, so that a store is never continued with another's targets.
         rank, world_size: This process, and how many write. Left out, they are torch.distributed's
             or torchrun's. Give rank r the sequences r, r + world_size and so on, and the store has
             the same sequences and targets in the same order at any count.
@@ -49,6 +82,7 @@ class TargetWriter:
         *,
         temperature: float = 1.0,
         seed: int = 0,
+        teacher: str = "",
         rank: int | None = None,
         world_size: int | None = None,
         shard_positions: int = 2**18,
@@ -61,10 +95,13 @@ class TargetWriter:
         self.seed = seeds.word(name, "seed", seed)
         self.rank, self.world_size = rank_and_size(name, rank, "world_size", world_size)
         limit = checks.between(name, "shard_positions", shard_positions, 1, 2**40)
+        checks.instance(name, "teacher", teacher, str, "a name")
         os.makedirs(folder, exist_ok=True)
-        settings = self.k, self.temperature, self.vocab_size, self.world_size
+        self._turn, self._claim = threading.RLock(), _claimed(folder, self.rank)
+        settings = self.k, self.temperature, self.vocab_size, self.world_size, self.seed, teacher
         self._writer = _native.distillation.Writer(folder, *settings, self.rank, limit)
 
+    @_in_turn
     def resume(self, sequences: Iterable[Any] | None = None) -> int:
         """Moves past this rank's stored sequences, and returns how many there are.
 
@@ -80,6 +117,7 @@ class TargetWriter:
         writer.resume()
         return int(writer.next())
 
+    @_in_turn
     def append(
         self,
         tokens: Tensor,
@@ -139,6 +177,7 @@ class TargetWriter:
             targets = linear_sample_targets(teacher, matrix, self.k, **draw)
         return checked_targets(_APPEND, targets, None, self.temperature, self.vocab_size)
 
+    @_in_turn
     def flush(self) -> None:
         """Publishes what has been appended, in a shard of any size."""
         self._open().flush(False)
@@ -159,10 +198,12 @@ class TargetWriter:
             self._end(finished=False)
             warnings.warn("a TargetWriter was never closed", ResourceWarning, stacklevel=1)
 
+    @_in_turn
     def _end(self, finished: bool) -> None:
         writer, self._writer = self._writer, None
-        if writer is not None:
-            writer.flush(finished)
+        if writer is not None and os.getpid() == self._pid:
+            with self._claim:
+                writer.flush(finished)
 
     def _open(self) -> Any:
         if self._writer is None or os.getpid() != self._pid:

@@ -72,8 +72,9 @@ def sum_rows(x: Tensor, members: int = 0) -> Tensor:
     return x.unsqueeze(-1).flatten(members).sum(members, dtype=torch.float64)
 
 
-def sum_factor(call: Any, *members: int) -> Any:
+def sum_factor(call: Any, *members: int) -> Tensor:
     """What turns the sum of a call's losses into its result."""
     if call.reduction != "mean":
-        return call.target.new_ones((), dtype=torch.float64)
-    return (total := call.total_weight(*members)).reciprocal().where(total != 0, 0)
+        return torch.ones((), dtype=torch.float64, device=call.target.device)
+    total: Tensor = call.total_weight(*members)
+    return total.reciprocal().where(total != 0, 0)

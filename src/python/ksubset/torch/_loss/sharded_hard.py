@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ksubset.torch._core.internals import wants_gradient
-from ksubset.torch._loss.batching import sum_factor
 from ksubset.torch._loss.call import LossCall, check_values
+from ksubset.torch._loss.interface import sum_factor
 from ksubset.torch._loss.operators import topk_loss
 from ksubset.torch._loss.shards import ClassShards
 

@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
 
     def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
         tail = self.total.new_full((), (1 - checks.level("interval", level)) / 2)
-        reach = -torch.special.ndtri(tail) * self.standard_error
+        reach = -torch.special.ndtri(tail) * self.variance.sqrt()
         return self.total - reach, self.total + reach
 
 
@@ -93,7 +93,9 @@ def _ratio(chosen: Estimator, y: Tensor, x: Tensor, joint: Tensor | None) -> Est
     ratio = top / bottom
     # Padding may hold NaN, which must not reach a gradient.
     y, x = (v.where(chosen.probability != 0, 0) for v in (y, x))
-    variance = _estimate(chosen, (y - ratio * x) / bottom, joint).variance
+    used = (y != 0) | (x != 0)
+    alone = (used.sum(chosen.axis) == 1) & (used & (chosen.probability < 1)).any(chosen.axis)
+    variance = _estimate(chosen, (y - ratio * x) / bottom, joint).variance.where(~alone, math.nan)
     dtype = wide(
         torch.promote_types(torch.promote_types(y.dtype, x.dtype), chosen.probability.dtype)
     )

@@ -31,7 +31,7 @@ def draw_vector(state: Tensor, w: Tensor, strata: Any, ids: Any, counts: Any, ch
 
 
 def _on_host(threads: int, state: Tensor, w: Tensor, strata: Any, ids: Any, *rest: Any) -> Any:
-    columns = (
+    columns: Any = (
         None if x is None else x.numpy(force=True) for x in (w.to(wide(w.dtype)), strata, ids)
     )
     drawn = vector.draw(threads, state, *columns, *rest)

@@ -72,7 +72,11 @@ class WeightedSampler(Sampler[int]):
             raise ValueError(
                 f"{_NAME}: there are {len(self._weights)} items, but {len(own)} weights"
             )
-        sample(own, 0)
+        traits = options.DESIGNS[self.design]
+        needed = 1 if traits["with_replacement"] else self.num_samples
+        sample(own, 0)  # It names a bad weight.
+        if traits["uses_weights"] and (positive := np.count_nonzero(own)) < needed:
+            raise ValueError(f"{_NAME}: only {positive} weights are positive, but {needed} must be")
         self._weights, self._reweighted = own, True
         if self._pass is None and self._start == 0:
             self._drawn = None
@@ -101,6 +105,11 @@ class WeightedSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         if self._counts_epochs and self._pass is not None:
+            if self.num_replicas > 1 and not self._pass.is_over():
+                raise ValueError(
+                    f"{_NAME}: the last pass was broken off, and the other ranks may not have made "
+                    "it. Call set_epoch before each epoch, so that all draw the same sample"
+                )
             self.epoch, self._drawn = self.epoch + 1, None
         elif self._pass is not None and self._reweighted:
             self._drawn = None
@@ -122,7 +131,7 @@ class WeightedSampler(Sampler[int]):
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass gives the rest of that epoch, or if that had ended, the next."""
+        """The next pass gives that epoch's rest. Without `set_epoch`, an ended one is skipped."""
         for name, own in self._settings().items():
             if state[name] != own:
                 raise ValueError(f"{_NAME}: {name} is {own!r}, but the state has {state[name]!r}")
@@ -154,7 +163,7 @@ class _Pass:
     """Counts the items of one pass."""
 
     def __init__(self, position: int, length: int) -> None:
-        self._position, self.ended = position, position == length
+        self._position, self._length, self.ended = position, length, position == length
         self._batches: Callable[[], tuple[int, int]] | None = None
         self._starts: dict[int, int] = {}  # of the batches that workers have fetched ahead
 
@@ -171,14 +180,17 @@ class _Pass:
         self.ended = True
 
     def consumed(self) -> int:
-        return (
-            self._starts.get(self._batches()[1], self._position)
-            if self._batches
-            else self._position
-        )
+        if self._batches is None:
+            return self._position
+        asked, handed = self._batches()
+        # A last batch that the loader has dropped was never asked of a worker.
+        return self._position if asked == handed else self._starts.get(handed, self._position)
+
+    def is_over(self) -> bool:
+        return self.consumed() == self._length
 
     def __reduce__(self) -> Any:
-        return _Pass, (self.consumed(), self.consumed() if self.ended else -1)
+        return _Pass, (self.consumed(), self._length)
 
 
 def _vector(weights: Any) -> arrays.FloatArray:
