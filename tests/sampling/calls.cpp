@@ -145,7 +145,8 @@ Indices race_from(Index candidates, const Doubles& weights, Index k, RandomState
   const SampleScratch scratch(arena, {}, n, n, n);
   const WeightRow row(InputRows(weights), 0, nullptr, best_path(), {});
   const RowProblem<WeightRow> problem{row, row.stats(), Design::successive, n, k, 0};
-  const auto drawn = draw_earliest(problem, {problem.inclusion(candidates)}, {state, 0}, scratch);
+  const Race<Design::successive> race{problem.inclusion(candidates)};
+  const auto drawn = draw_earliest(problem, race, {state, 0}, scratch);
   return {drawn.items, drawn.items + k};
 }
 
