@@ -73,7 +73,8 @@ def linear_distillation_loss(
         options = layer[1].shape[0], temperature, mask, reduction
         return _checked(function, ("hidden", layer[0]), targets, *options)
 
-    pair = [*targets] if isinstance(targets, SparseTargets | tuple | list) else []
+    pair: Any = (targets.index, targets.weight) if isinstance(targets, SparseTargets) else targets
+    pair = pair if isinstance(pair, tuple | list) else ()
     rows = pair[0].shape[:-1] if pair and isinstance(pair[0], Tensor) else None
     how, layer = checked_chunking(function, softcap, chunks), (hidden, linear_weight, linear_bias)
     return _fused(function, how, layer, Unchecked(checked, (*pair, mask), rows))

@@ -1,5 +1,6 @@
 """A DataLoader's sampler that draws by weight, and knows each item's scale."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -16,7 +17,6 @@ from ksubset.torch._core.internals import prefetching_loader
 from ksubset.torch._core.tensors import wide
 
 _NAME = "WeightedSampler"
-_AT_ONCE = 4096
 
 
 class WeightedSampler(Sampler[int]):
@@ -98,7 +98,7 @@ class WeightedSampler(Sampler[int]):
         """Of a whole pass. With poisson it changes from epoch to epoch."""
         if options.DESIGNS[self.design]["fixed_size"]:
             return self.num_samples // self.num_replicas
-        ended = self._counts_epochs and self._pass is not None and self._pass.ended
+        ended = self._counts_epochs and self._pass is not None and self._pass.is_over()
         return (
             len((self._draw(self.epoch + 1) if ended else self._sample())[0]) // self.num_replicas
         )
@@ -116,8 +116,8 @@ class WeightedSampler(Sampler[int]):
         index = self._sample()[0]
         order = np.random.default_rng([self.seed, self.epoch, 1]).permutation(len(index))
         share = index[order[self.rank :: self.num_replicas][: len(index) // self.num_replicas]]
-        self._pass, self._start = _Pass(self._start, len(share)), 0
-        yield from self._pass.run(share)
+        self._pass, self._start = _Pass(share[self._start :].tolist(), len(share)), 0
+        yield from self._pass.items()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the training loop is: items that a DataLoader's workers have fetched ahead do not
@@ -141,7 +141,7 @@ class WeightedSampler(Sampler[int]):
         self._drawn = state["index"].numpy(force=True), state["scale"].numpy(force=True)
         self._start, self._pass = state["position"], None
         if self._counts_epochs and self._start == len(self._drawn[0]) // self.num_replicas:
-            self._start, self._pass = 0, _Pass(self._start, self._start)
+            self._start, self._pass = 0, _Pass([], self._start)
 
     def _settings(self) -> dict[str, Any]:
         names = "num_samples", "design", "seed", "num_replicas"
@@ -162,35 +162,36 @@ class WeightedSampler(Sampler[int]):
 class _Pass:
     """Counts the items of one pass."""
 
-    def __init__(self, position: int, length: int) -> None:
-        self._position, self._length, self.ended = position, length, position == length
+    def __init__(self, rest: list[int], length: int) -> None:
+        self._rest, self._length = iter(rest), length
         self._batches: Callable[[], tuple[int, int]] | None = None
         self._starts: dict[int, int] = {}  # of the batches that workers have fetched ahead
 
-    def run(self, share: Any) -> Iterator[int]:
-        self._batches = batches = prefetching_loader()
-        for begin in range(self._position, len(share), _AT_ONCE):
-            for item in share[begin : begin + _AT_ONCE].tolist():
-                if batches is not None:
-                    asked, handed = batches()
-                    self._starts.setdefault(asked, self._position)
-                    self._starts.pop(handed - 1, None)
-                self._position += 1
-                yield item
-        self.ended = True
+    def items(self) -> Iterator[int]:
+        self._batches = prefetching_loader()
+        return self._rest if self._batches is None else self._marked(self._batches)
+
+    def _marked(self, batches: Callable[[], tuple[int, int]]) -> Iterator[int]:
+        for position, item in enumerate(self._rest, self._fetched()):
+            asked, handed = batches()
+            self._starts.setdefault(asked, position)
+            self._starts.pop(handed - 1, None)
+            yield item
+
+    def _fetched(self) -> int:
+        return self._length - operator.length_hint(self._rest)
 
     def consumed(self) -> int:
-        if self._batches is None:
-            return self._position
-        asked, handed = self._batches()
+        asked, handed = self._batches() if self._batches else (0, 0)
         # A last batch that the loader has dropped was never asked of a worker.
-        return self._position if asked == handed else self._starts.get(handed, self._position)
+        return self._fetched() if asked == handed else self._starts.get(handed, self._fetched())
 
     def is_over(self) -> bool:
         return self.consumed() == self._length
 
     def __reduce__(self) -> Any:
-        return _Pass, (self.consumed(), self._length)
+        """A copy only tells where the pass was."""
+        return _Pass, ([0] * (self._length - self.consumed()), self._length)
 
 
 def _vector(weights: Any) -> arrays.FloatArray:
