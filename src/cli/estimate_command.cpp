@@ -89,8 +89,8 @@ class SampleTable {
       if (designs) settle_design(*designs, row);
       if (sizes) size = io::parse_integer(sizes->field(row));
       if (scales) check_scale(*scales, row, probability);
-      if (strata) drawn.stratum.push_back(labels(strata->required(row, "stratum")));
-      group.push_back(groups(by ? name_for_output(io::cell_bytes({by->field(row)})) : ""));
+      if (strata) drawn.stratum.push_back(labels(strata->label(row, "stratum"), strata, row));
+      group.push_back(groups(by ? name_for_output(io::cell_bytes({by->field(row)})) : "", by, row));
     });
     if (size && *size != std::ssize(group)) {
       io::fail(info.name, "has ", io::counted(std::ssize(group), "row"), ", but ", *size,

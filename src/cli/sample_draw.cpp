@@ -36,7 +36,8 @@ class BlockKeys {
   }
 
   [[nodiscard]] Index stratum(const WeightBlock& block, Index i) const {
-    return strata_ ? labels_(strata_->label(block.first_row + i, "stratum")) : 0;
+    const Index row = block.first_row + i;
+    return strata_ ? labels_(strata_->label(row, "stratum"), strata_, row) : 0;
   }
 
   detail::ItemBatch batch(const WeightBlock& block) {

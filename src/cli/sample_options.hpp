@@ -126,7 +126,8 @@ inline void add_estimate(CLI::App& app) {
   command.option_defaults()->group("Reading");
   add_text_options(command, arguments.reading);
   add_decimal(command, arguments.reading);
-  add_list(command, "--keep-column", arguments.reading.keep_columns, "NA is a name in this column");
+  add_list(command, "--keep-column", arguments.reading.keep_columns,
+           "NA is a name there, and case counts");
 }
 
 }  // namespace ksubset::cli

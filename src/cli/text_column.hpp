@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 
 #include "cli/names.hpp"
@@ -36,7 +37,7 @@ class TextColumn {
     if (io::unwrap(own).empty()) refuse(row, "the ", noun, " is missing");
     if (!kept_ && own.size() <= 4 && io::is_one_of(io::fold(own), "na n/a <na> #n/a null nan")) {
       refuse(row, io::quote(own), " may mean that the ", noun,
-             " is missing; if it is a name, give ", "--keep-column ", column_ + 1);
+             " is missing; if it is a name, give ", keep_option());
     }
     return io::cell_bytes({own});
   }
@@ -45,6 +46,11 @@ class TextColumn {
   [[nodiscard]] std::string label(Index row, const char* noun) const {
     const std::string text = required(row, noun);
     return io::id_key({std::string_view(text)});
+  }
+
+  /// The option under which its cells are taken as they are written, or nothing if it was given.
+  [[nodiscard]] std::string keep_option() const {
+    return kept_ ? "" : "--keep-column " + std::to_string(column_ + 1);
   }
 
   template <class... Parts>
@@ -58,12 +64,23 @@ class TextColumn {
   bool kept_ = false;
 };
 
-/// Numbers texts from 0, as they first appear.
+/// Numbers a column's labels from 0, as they first appear. Two that differ only in case or in how
+/// their letters are stored may be one group or two, so they are refused.
 class TextNumbers {
  public:
-  Index operator()(std::string text) {
+  Index operator()(std::string text, const std::optional<TextColumn>& column, Index row) {
     const auto [entry, fresh] = numbers_.try_emplace(std::move(text), std::ssize(texts_));
-    if (fresh) texts_.push_back(entry->first);
+    if (!fresh) return entry->second;
+    texts_.push_back(entry->first);
+    if (column && !column->keep_option().empty()) {
+      const auto [like, alone] = folded_.try_emplace(io::fold_name(entry->first), entry->second);
+      if (!alone) {
+        column->refuse(row, io::quote(entry->first), " may be another spelling of ",
+                       io::quote(texts_[like->second]),
+                       "; write them alike or, if they are two groups, give ",
+                       column->keep_option());
+      }
+    }
     return entry->second;
   }
 
@@ -71,6 +88,7 @@ class TextNumbers {
 
  private:
   std::unordered_map<std::string, Index> numbers_;
+  std::unordered_map<std::string, Index> folded_;
   std::vector<std::string> texts_;
 };
 

@@ -192,6 +192,17 @@ def test_whole_numbers_are_one_id_and_one_stratum_however_they_are_written():
     assert drawn(["{:04}", "{}.0", "{}"]) == drawn(["{}"] * 3)
 
 
+@pytest.mark.parametrize("other", ["CAFÉ", "cafe\u0301", "\uff43afé"])
+def test_labels_that_may_be_one_are_refused_until_they_are_kept(other):
+    table = f"shop,weight\ncafé,1\n{other},2\ncafé,5\n{other},4"
+    command = "sample - --counts 2 --strata shop"
+    assert "line 3" in run(command, table, 1)
+    sample = run(f"{command} --keep-column shop", table)
+    assert "another spelling" in run("estimate - --by shop", sample, 1)
+    totals = estimates("--column weight --by shop --keep-column shop", sample)
+    assert sorted(totals) == sorted(["café", other])
+
+
 def test_na_may_be_a_name():
     table = "country,weight\nNA,1\nZA,2\nNA,5\nZA,4"
     sample = run("sample - -k 4 --strata country --keep-column country", table)
