@@ -179,7 +179,9 @@ void WeightFile::scan_as(const std::function<void(const WeightBlock&)>& take) {
     rows += block.rows;
   }
   if (rows < row_) io::fail(name_, "has ", io::counted(rows, "row"), ", so no row ", row_);
-  if (total_row_ < 0 && (total_row_ = total.settle(info, positive_, options_.skip_totals)) >= 0) {
+  if (total_row_ >= 0) return;
+  total_row_ = total.settle(info, positive_, options_.skip_totals);
+  if (total_row_ >= 0) {
     --size_;
     --positive_;
   }

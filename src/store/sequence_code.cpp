@@ -25,7 +25,7 @@ float weight_of(Index code) {
   return std::bit_cast<float>(static_cast<std::int32_t>((kCodeOfZero - code) << kDroppedBits));
 }
 
-int width_of(Index most) { return std::bit_width(static_cast<std::uint64_t>(most)); }
+int width_of(Index most) { return 64 - std::countl_zero(static_cast<std::uint64_t>(most)); }
 
 [[noreturn]] void refuse(const std::string& cause) { throw std::invalid_argument(cause); }
 

@@ -79,9 +79,8 @@ class Distillation : public testing::Test {
   }
 
   void expect_exact(Taught& found, Index row) const {
-    std::vector<double> p;
-    for (Index i = 0; i < kTokens; ++i)
-      p.push_back(std::exp((logits()(row, i) + 50.0) / kTeaching));
+    std::vector<double> p(kTokens);
+    for (Index i = 0; i < kTokens; ++i) p[i] = std::exp((logits()(row, i) + 50.0) / kTeaching);
     const double total = std::accumulate(p.begin(), p.end(), 0.0);
     for (double& own : p) own /= total;
     std::vector<double> ordered = p;

@@ -314,7 +314,8 @@ struct Behaviour {
 
 /// What the rule makes the same for every item of a sample, where no probability is capped.
 double constant_of(InclusionRule rule, double probability, double weight) {
-  if (rule == InclusionRule::proportional) return probability / weight;
+  if (rule == InclusionRule::proportional || rule == InclusionRule::threshold)
+    return probability / weight;
   return rule == InclusionRule::exponential ? -std::log1p(-probability) / weight : probability;
 }
 
@@ -347,6 +348,13 @@ TEST(Sampling, DesignsBehaveAsTheirTraitsSay) {
         const Index at = row * answer.width + j;
         return constant_of(said.inclusion, answer.probability[at], weights[answer.index[at]]);
       };
+      if (said.inclusion == InclusionRule::threshold) {  // Either may be capped.
+        const double c = std::max(constant(0), constant(1));
+        for (const Index at : {2 * row, 2 * row + 1}) {
+          EXPECT_NEAR(answer.probability[at], std::min(c * weights[answer.index[at]], 1.0), 1e-9);
+        }
+        continue;
+      }
       for (Index j = 1; j < answer.size[row]; ++j) EXPECT_NEAR(constant(j), constant(0), 1e-9);
     }
   }

@@ -39,8 +39,8 @@ TEST(Tables, AReservoirDrawsWhatSampleDoesOnEveryPath) {
 TEST(Tables, EachStratumHasItsOwnSample) {
   const std::vector<float> sizes = skewed_sizes(2003);
   for (const Index count : {1, 5, 200}) {
-    std::vector<Index> labels;
-    for (Index i = 0; i < std::ssize(sizes); ++i) labels.push_back(i * 7 % count * 100000 - 1);
+    std::vector<Index> labels(sizes.size());
+    for (Index i = 0; i < std::ssize(sizes); ++i) labels[i] = i * 7 % count * 100000 - 1;
     const Strata strata(labels);
     ASSERT_EQ(strata.size(), count);
     for (const Design design : kDesigns) {

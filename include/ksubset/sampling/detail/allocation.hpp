@@ -126,7 +126,7 @@ inline std::vector<Index> allocate(const char* function, std::span<const Stratum
                                    Index k) {
   std::vector<Index> order(tallies.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](Index h) { return tallies[h].least_id; });
+  std::ranges::sort(order, {}, [&](Index h) { return std::pair(tallies[h].least_id, h); });
   Index unit = 0;
   for (const StratumTally& tally : tallies) unit = greater(tally.top, unit);
   std::vector<StratumSize> sizes;

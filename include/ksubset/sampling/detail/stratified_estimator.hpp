@@ -29,7 +29,8 @@ class StratifiedEstimator {
     for (Index i = 0; i < size; ++i) facts_[stratum_of(i)].add(probability.get(0, i));
     items_.resize(size);
     std::iota(items_.begin(), items_.end(), 0);
-    std::ranges::stable_sort(items_, {}, [this](Index i) { return stratum_of(i); });
+    if (strata_.size() < 2) return;
+    std::ranges::sort(items_, {}, [this](Index i) { return std::pair(strata_[i], i); });
   }
 
   /// All, stratum by stratum. A domain's must keep that order.
