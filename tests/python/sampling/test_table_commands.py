@@ -196,7 +196,7 @@ def test_whole_numbers_are_one_id_and_one_stratum_however_they_are_written():
 def test_labels_that_may_be_one_are_refused_until_they_are_kept(other):
     table = f"shop,weight\ncafé,1\n{other},2\ncafé,5\n{other},4"
     command = "sample - --counts 2 --strata shop"
-    assert "line 3" in run(command, table, 1)
+    assert f'input:3: "{other}" may be another' in run(command, table, 1)
     sample = run(f"{command} --keep-column shop", table)
     assert "another spelling" in run("estimate - --by shop", sample, 1)
     totals = estimates("--column weight --by shop --keep-column shop", sample)
