@@ -40,6 +40,10 @@ class BlockKeys {
     return strata_ ? labels_(strata_->label(row, "stratum"), strata_, row) : 0;
   }
 
+  void append_strata(const WeightBlock& block, std::vector<Index>& numbers) const {
+    for (Index i = 0; strata_ && i < block.weights.cols; ++i) numbers.push_back(stratum(block, i));
+  }
+
   detail::ItemBatch batch(const WeightBlock& block) {
     numbers_.clear();
     for (Index i = 0; ids_ && i < block.weights.cols; ++i) {
@@ -136,8 +140,7 @@ class SampleJob {
       block.weights.type == detail::ScalarType::float64 ? append(doubles) : append(floats);
       drawn_.named = block.name && !drawn_.columns;
       for (Index i = 0; drawn_.named && i < block.weights.cols; ++i) names.push_back(block.name(i));
-      for (Index i = 0; stratified() && i < block.weights.cols; ++i)
-        strata.push_back(keys.stratum(block, i));
+      keys.append_strata(block, strata);
     };
     const char* const and_names = arguments_.reading.side_column.empty() ? "" : " and names";
     detail::allocating_for(
@@ -214,8 +217,7 @@ class SampleJob {
     std::size_t most_texts = 1024;
     file_.scan([&](const WeightBlock& block) {
       strata.clear();
-      for (Index i = 0; stratified() && i < block.weights.cols; ++i)
-        strata.push_back(keys.stratum(block, i));
+      keys.append_strata(block, strata);
       if (stratified())
         highest.extend(std::ssize(labels_.texts()), std::max<Index>(arguments_.counts, 0));
       drawn_.named = block.name && !drawn_.columns;

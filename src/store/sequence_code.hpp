@@ -20,8 +20,6 @@ struct Settings {
   std::uint64_t seed = 0;
   /// The checksum of its name.
   std::uint64_t teacher = 0;
-
-  friend bool operator==(const Settings&, const Settings&) = default;
 };
 
 /// For each token, k indices and k weights.

@@ -49,6 +49,14 @@ decltype(auto) run_on_cpu(Threads threads, Purpose purpose, Body body) {
   });
 }
 
+/// The same, for a `body()` that takes no threads.
+template <class Body>
+auto run_alone(const char* purpose, Body body) {
+  return run_on_cpu(
+      {}, [purpose] { return std::string(purpose); },
+      [&](const Execution& /*execution*/) { return body(); });
+}
+
 template <class AnyExecution>
 inline constexpr bool kOnCpu = std::is_same_v<std::remove_cvref_t<AnyExecution>, Execution>;
 

@@ -14,19 +14,13 @@ namespace {
 template <class T>
 using Flat = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-/// Calls `body()` without the GIL, until Ctrl-C.
-template <class Body>
-auto on_store(Body body) {
-  return run_on_cpu(
-      {}, [] { return std::string("a store of targets"); },
-      [&](const Execution& /*execution*/) { return body(); });
-}
+constexpr const char* kStore = "a store of targets";
 
 /// The arrays hold the sequences end to end.
 void append_sequences(store::StoreWriter& writer, const Flat<Index>& lengths,
                       const Flat<Index>& tokens, const Flat<Index>& index,
                       const Flat<float>& weight) {
-  on_store([&] {
+  run_alone(kStore, [&] {
     const std::size_t k = index.size() / std::max<std::size_t>(tokens.size(), 1);
     std::vector<store::Sequence> batch;
     for (std::size_t i = 0, begin = 0; i < lengths.size(); begin += lengths(i++)) {
@@ -51,7 +45,7 @@ void bind_store(nb::module_& module) {
            [](StoreWriter* self, const nb::bytes& path, Index k, double temperature,
               Index vocab_size, Index world_size, std::uint64_t seed, const std::string& teacher,
               Index rank, Index shard_positions) {
-             on_store([&, folder = std::string(path.c_str())] {
+             run_alone(kStore, [&, folder = std::string(path.c_str())] {
                new (self) StoreWriter(
                    folder, {k, temperature, vocab_size, world_size, seed, io::checksum(teacher)},
                    rank, shard_positions);
@@ -68,7 +62,8 @@ void bind_store(nb::module_& module) {
   nb::class_<StoreReader>(module, "Reader")
       .def("__init__",
            [](StoreReader* self, const nb::bytes& path) {
-             on_store([&, folder = std::string(path.c_str())] { new (self) StoreReader(folder); });
+             run_alone(kStore,
+                       [&, folder = std::string(path.c_str())] { new (self) StoreReader(folder); });
            })
       .def("size", &StoreReader::size)
       .def("counts", &StoreReader::counts)
@@ -80,7 +75,7 @@ void bind_store(nb::module_& module) {
              return nb::make_tuple(own.k, own.temperature, own.vocab_size);
            })
       .def("read", [](const StoreReader& reader, Index number) {
-        store::Sequence found = on_store([&] { return reader.read(number); });
+        store::Sequence found = run_alone(kStore, [&] { return reader.read(number); });
         return nb::make_tuple(owned_array(std::move(found.tokens)),
                               owned_array(std::move(found.index)),
                               owned_array(std::move(found.weight)));

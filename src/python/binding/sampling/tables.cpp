@@ -14,13 +14,6 @@ namespace {
 using detail::ItemBatch;
 using detail::StratumTally;
 
-template <class Body>
-auto on_items(const char* purpose, Body body) {
-  return run_on_cpu(
-      {}, [purpose] { return std::string(purpose); },
-      [&](const Execution& /*execution*/) { return body(); });
-}
-
 nb::tuple arrays_of(Sample drawn) {
   return nb::make_tuple(owned_array(std::move(drawn.index)),
                         owned_array(std::move(drawn.probability)),
@@ -31,7 +24,7 @@ nb::tuple arrays_of(Sample drawn) {
 void make_strata(Strata* self, const InArray& labels) {
   const auto make = [&]<class T>(T) {
     const VectorView view(static_cast<const T*>(labels.data()), labels.shape(0), labels.stride(0));
-    on_items("the strata", [&] { new (self) Strata(view); });
+    run_alone("the strata", [&] { new (self) Strata(view); });
   };
   if (labels.dtype().bits == 8) return make(std::uint8_t{});
   if (labels.dtype().bits == 16) return make(std::uint16_t{});
@@ -82,7 +75,7 @@ std::vector<StratumTally> tallies_of(const nb::bytes& bytes) {
 nb::bytes tally_items(const InArray& w, nb::handle ids, const Strata& strata) {
   const BatchArguments arguments("sample", w, ids);
   detail::check_strata(arguments.lead_rows(), strata);
-  return bytes_of(on_items("the strata", [&] { return detail::tally(arguments.batch, strata); }));
+  return bytes_of(run_alone("the strata", [&] { return detail::tally(arguments.batch, strata); }));
 }
 
 /// `strata` groups the tallies.
@@ -114,7 +107,7 @@ void update_reservoir(Reservoir& reservoir, const InArray& w, nb::handle ids) {
   const BatchArguments arguments("Reservoir.update", w, ids);
   const ItemBatch& batch = arguments.batch;
   const bool counted = nb::isinstance<nb::int_>(ids);
-  on_items("a reservoir", [&] {
+  run_alone("a reservoir", [&] {
     counted ? reservoir.update(batch.weights, batch.first_id)
             : reservoir.update(batch.weights, batch.ids);
   });

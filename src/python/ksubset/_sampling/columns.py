@@ -62,11 +62,9 @@ def _codes(function: str, name: str, column: Any) -> NDArray[Any]:
     elif hasattr(column, "to_physical"):  # polars
         column = column.fill_nan(None) if column.dtype.is_float() else column
         _refuse_missing(function, name, column.is_null().to_numpy() if column.null_count() else ())
-        narrow = column.to_physical().dtype.is_integer() and "128" not in str(
-            column.to_physical().dtype
-        )
-        column = column if narrow else column.rank("dense")
-        column = column.to_physical()
+        physical = column.to_physical()
+        narrow = physical.dtype.is_integer() and "128" not in str(physical.dtype)
+        column = physical if narrow else column.rank("dense").to_physical()
     elif hasattr(column, "factorize") and getattr(column.dtype, "char", "O") not in "bhilqBHILQ":
         if hasattr(column, "levels"):  # A MultiIndex has a label's parts side by side.
             _refuse_missing(function, name, (np.array(column.codes) < 0).any(0))

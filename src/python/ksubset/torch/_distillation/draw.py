@@ -97,9 +97,10 @@ def _draw_in_chunks(_: int, index: Tensor, weight: Tensor, x: Tensor, *args: Any
     x, index, weight = x.reshape(rows, x.shape[-1]), index.view(rows, k), weight.view(rows, k)
     chunks = slices(rows, rows * classes // _CHUNK_LOGITS + 1)
     buffer = x.new_empty(chunks[0].stop * classes)
+    positions = None if positions is None else positions.reshape(-1)
     for own in chunks:
         logits = layer_scores(buffer, (x[own], matrix, bias), softcap)
-        keys = (None, first + own.start) if positions is None else (positions.reshape(-1)[own], 0)
+        keys = (None, first + own.start) if positions is None else (positions[own], 0)
         try:
             inputs = index[own], weight[own], logits, state, *keys, k, temperature
             launch(_native.distillation.sample_targets, inputs)

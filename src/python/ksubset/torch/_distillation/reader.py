@@ -50,11 +50,12 @@ class TargetReader(Dataset[Item]):
         number, size = operator.index(number), len(self)
         if not -size <= number < size:
             raise IndexError(f"TargetReader: there is no sequence {number} among {size}")
-        tokens, index, weight = map(torch.from_numpy, self._reader.read(number % size))
+        number %= size
+        tokens, index, weight = map(torch.from_numpy, self._reader.read(number))
         if self._tokens is not None and (
-            difference := token_difference(tokens.numpy(), self._tokens[number % size])
+            difference := token_difference(tokens.numpy(), self._tokens[number])
         ):
-            raise ValueError(f"TargetReader: tokens[{number % size}] {difference}")
+            raise ValueError(f"TargetReader: tokens[{number}] {difference}")
         rows = index.view(-1, self.k), weight.view(-1, self.k)
         return tokens, SparseTargets(*rows, self.temperature, self.vocab_size)
 
