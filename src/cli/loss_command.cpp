@@ -109,7 +109,7 @@ io::DoubtfulColumns classes_like_ids(const io::MatrixInfo& scores, const io::Col
   for (Index i = 0; i < std::ssize(scores.column_names); ++i) {
     const std::string& name = scores.column_names[i];
     if (name.empty() || !ids.contains(name)) continue;
-    found.emplace_back(
+    found.emplace(
         i, io::concat(scores.name, ": column ", io::quote(name), " may be a class or an id, as ",
                       labels.name(), " has it too; give --id-column ", io::quote(name),
                       " or --keep-column ", io::quote(name)));

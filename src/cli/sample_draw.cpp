@@ -35,19 +35,18 @@ class BlockKeys {
     if (!arguments.ids.empty()) ids_.emplace(file.reader(), arguments.ids, file.options());
   }
 
-  [[nodiscard]] Index stratum(const WeightBlock& block, Index i) const {
-    const Index row = block.first_row + i;
+  [[nodiscard]] Index stratum(Index row) const {
     return strata_ ? labels_(strata_->label(row, "stratum"), strata_, row) : 0;
   }
 
   void append_strata(const WeightBlock& block, std::vector<Index>& numbers) const {
-    for (Index i = 0; strata_ && i < block.weights.cols; ++i) numbers.push_back(stratum(block, i));
+    for (Index i = 0; strata_ && i < block.weights.cols; ++i) numbers.push_back(stratum(i));
   }
 
   detail::ItemBatch batch(const WeightBlock& block) {
     numbers_.clear();
     for (Index i = 0; ids_ && i < block.weights.cols; ++i) {
-      numbers_.push_back(io::item_id(io::decode(ids_->required(block.first_row + i, "id"))));
+      numbers_.push_back(io::item_id(io::decode(ids_->required(i, "id"))));
     }
     const auto ids = ids_ ? VectorView<const Index>(numbers_) : VectorView<const Index>();
     return {"sample", block.weights, ids, block.first_item, block.first_item};
@@ -184,7 +183,7 @@ class SampleJob {
       while (texts.size() < drawn_.index.size()) {
         const Index i = drawn_.index[texts.size()] - block.first_item;
         if (i >= block.weights.cols) return;
-        texts.emplace_back(reader.text_of(block.first_row + i));
+        texts.emplace_back(reader.text_of(i));
       }
     });
   }
@@ -197,7 +196,7 @@ class SampleJob {
     file_.scan([&](const WeightBlock& block) {
       const detail::ItemBatch batch = keys.batch(block);
       for (Index i = 0; stratified() && i < block.weights.cols; ++i) {
-        const Index h = keys.stratum(block, i);
+        const Index h = keys.stratum(i);
         if (h == std::ssize(tallies)) tallies.emplace_back();
         tallies[h].add(block.weights.get(0, i), batch.id(i));
       }
@@ -224,7 +223,7 @@ class SampleJob {
       highest.update(
           keys.batch(block), [&](Index i) { return strata[i]; },
           [&](Index i) {
-            if (drawn_.columns) texts[block.first_item + i] = reader.text_of(block.first_row + i);
+            if (drawn_.columns) texts[block.first_item + i] = reader.text_of(i);
             if (drawn_.named) texts[block.first_item + i] = block.name(i);
           });
       if (texts.size() <= most_texts) return;

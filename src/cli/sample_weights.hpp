@@ -14,8 +14,6 @@ struct WeightBlock {
   /// Of the file's type, so that a sample is the one that NumPy would get.
   InputRows weights;
   Index first_item;
-  /// The first item's row in the reader's last block.
-  Index first_row;
   /// Of the block's i-th item, not yet decoded. It is empty if items have no names.
   const std::function<std::string(Index)>& name;
 };
@@ -53,8 +51,6 @@ class WeightFile {
   std::string name_;
   bool again_;
   std::unique_ptr<io::MatrixReader> reader_;
-  /// The first or the last row, if it is a total that is to be skipped.
-  Index total_row_ = -1;
   Index size_ = -1;
   Index positive_ = 0;
 };

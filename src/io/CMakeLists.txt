@@ -13,7 +13,6 @@ add_library(ksubset_io STATIC
   part_file.cpp
   records.cpp
   safetensors.cpp
-  table_reader.cpp
   text.cpp
   unicode.cpp)
 set_target_properties(ksubset_io PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

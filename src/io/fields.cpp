@@ -12,6 +12,11 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
+bool is_short_decimal(std::string_view field, char mark, double& value) {
+  const char* end = field.data() + field.size();
+  return !field.empty() && parse_short_decimal(end - field.size(), end, mark, value) == end;
+}
+
 /// One number, with signs, a currency or a short unit around it. "A1", "3rd" and dates are names.
 bool is_dressed_number(std::string_view text) {
   const std::size_t first = text.find_first_of(kDigits);
@@ -53,6 +58,8 @@ std::string_view FieldCursor::next() {
 
 Kind kind_of(std::string_view field) {
   if (unwrap(field).empty()) return kEmpty;
+  // A whole line, cut at the wrong delimiter, is not worth folding.
+  if (field.size() > 1024) return kWord;
   if (const std::optional<double> value = parse_number(field)) {
     if (!std::isfinite(*value)) return kNotFinite;
     if (*value != std::trunc(*value)) return kFraction;
@@ -61,7 +68,8 @@ Kind kind_of(std::string_view field) {
   const std::string text = fold_name(decode(unwrap(field)));
   const bool error_code = text.starts_with("##") ||
                           (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));
-  if (error_code || is_one_of(text, "na n/a <na> #n/a null none missing - ? – — ∞ -∞ −∞"))
+  if (error_code ||
+      is_one_of(text, "na n/a n.a. <na> #n/a null none missing unknown tbd - ? – — ∞ -∞ −∞"))
     return kMissing;
   return is_dressed_number(text) ? kDressed : kWord;
 }
@@ -107,10 +115,7 @@ std::string id_key(const Cell& cell) {
 std::optional<double> parse_number(std::string_view field, bool decimal_comma) {
   constexpr std::string_view kMinusSign = "\u2212";
   double value = 0;
-  const char* end = field.data() + field.size();
-  const char mark = decimal_comma ? ',' : '.';
-  if (!field.empty() && parse_short_decimal(end - field.size(), end, mark, value) == end)
-    return value;
+  if (is_short_decimal(field, decimal_comma ? ',' : '.', value)) return value;
   std::string text(unwrap(field));
   if (text.starts_with(kMinusSign)) text.replace(0, kMinusSign.size(), "-");
   if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
@@ -126,6 +131,7 @@ std::optional<double> parse_number(std::string_view field, bool decimal_comma) {
 }
 
 std::optional<double> parse_number(std::string_view field) {
+  if (double value = 0; is_short_decimal(field, '.', value)) return value;
   return parse_number(field, field.find(',') != std::string_view::npos);
 }
 

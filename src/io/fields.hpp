@@ -108,7 +108,9 @@ enum Kind : std::uint16_t {
   kClassName = 128,
   kWord = 256,
   kNumber = kInteger | kWhole | kFraction | kNotFinite,
-  kValue = kNumber | kDressed | kMissing | kClassName,
+  kPlain = kNumber | kClassName,
+  kData = kPlain | kDressed,
+  kValue = kData | kMissing,
 };
 Kind kind_of(std::string_view field);
 

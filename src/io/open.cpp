@@ -184,7 +184,7 @@ std::unique_ptr<MatrixReader> open_matrix(Input opened, const std::string& path,
   if (format != Format::safetensors && !options.tensor.empty()) {
     fail(file, "is not a safetensors file, so it has no tensor ", quote(options.tensor));
   }
-  if (format == Format::text) return read_table(std::move(*input), options);
+  if (format == Format::text) return std::make_unique<TableReader>(std::move(*input), options);
   if (!options.skip_columns.empty() || options.skip_lines != 0) {
     fail(file, "is not a text file, so its lines and columns cannot be skipped");
   }
@@ -196,7 +196,7 @@ std::unique_ptr<MatrixReader> open_matrix(Input opened, const std::string& path,
 std::unique_ptr<ColumnReader> open_labels(const std::string& path, const ReadOptions& options) {
   const auto input = std::make_shared<Input>(path);
   const Format format = detect_format(*input, path);
-  if (format == Format::text) return read_table_labels(std::move(*input), options);
+  if (format == Format::text) return std::make_unique<TableLabels>(std::move(*input), options);
   if (format == Format::npy) {
     refuse_npy_columns(input->name(), options.column, options);
     return read_array_column(input, read_npy_header(*input));

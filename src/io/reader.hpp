@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -72,7 +73,7 @@ class ColumnReader : public Reader {
 using RowBlock = std::variant<MatrixView<const float>, MatrixView<const double>>;
 
 /// Columns that may be no classes, each with the error to give unless a label names it.
-using DoubtfulColumns = std::vector<std::pair<Index, std::string>>;
+using DoubtfulColumns = std::map<Index, std::string>;
 
 struct MatrixInfo {
   /// What messages call the file.
@@ -89,8 +90,8 @@ struct MatrixInfo {
   /// One a column, or none if the file has no header.
   std::vector<std::string> column_names;
   DoubtfulColumns doubtful_columns;
-  /// Whether a table has columns besides these, such as names.
-  bool has_other_columns = false;
+  /// Once a list has been read under skip_totals: a line that proved to be the sum of the others.
+  Index total_line = 0;
   /// For text: what parts a row's fields, and each field's name, which is empty with no header.
   char delimiter = '\0';
   std::vector<std::string> field_names;
@@ -114,9 +115,6 @@ class MatrixReader : public Reader {
 };
 
 enum class Choice : std::uint8_t { detect, yes, no };
-
-inline constexpr const char* kMayBeTotal =
-    "this row may be the total of others; give --totals skip or --totals keep";
 
 enum class Purpose : std::uint8_t {
   matrix,
@@ -145,6 +143,8 @@ struct ReadOptions {
   Choice decimal_comma = Choice::detect;
   /// Whether rows that look like totals are left out. Unless told, they are refused.
   Choice skip_totals = Choice::detect;
+  /// One more to leave out: MatrixInfo::total_line of an earlier pass.
+  Index total_line = 0;
   /// '\0' detects it. ' ' is any run of spaces and tabs.
   char delimiter = '\0';
   Index skip_lines = 0;
@@ -164,7 +164,7 @@ struct ReadOptions {
   }
   /// The names under which a list or labels are usually found, with spaces between.
   [[nodiscard]] std::string_view usual_names() const {
-    if (purpose == Purpose::labels) return "label labels target targets class y y_true";
+    if (purpose == Purpose::labels) return "label labels target targets class y y_true expected";
     return purpose == Purpose::list ? "weight weights" : "";
   }
 };

@@ -72,14 +72,19 @@ RecordReader::RecordReader(Input input, const ReadOptions& options)
 std::span<const Record> RecordReader::sample() {
   // However long they are: enough for a title, a header and a few rows.
   constexpr Index kFewest = 5;
+  constexpr Index kBytes = kMiB / 4;
   for (;; append(std::max<Index>(std::ssize(rest_), 4096))) {
     const std::string_view start = rest_;
     cut_batch(kSampleRecords);
     start_at({start, 1});
-    const Index enough = std::ssize(rest_) < kMiB / 4 ? kSampleRecords : kFewest;
+    const Index enough = std::ssize(rest_) < kBytes ? kSampleRecords : kFewest;
     if (std::ssize(batch_) >= enough || at_end_) break;
   }
   if (batch_.empty()) fail(input_.name(), "has no rows");
+  const auto is_late = [this](const Record& record) {
+    return record.text.data() - rest_.data() > kBytes;
+  };
+  while (std::ssize(batch_) > kFewest && is_late(batch_.back())) batch_.pop_back();
   return batch_;
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
-#include <set>
+#include <ranges>
 
 #include "io/fields.hpp"
 #include "io/limits.hpp"
@@ -11,22 +10,27 @@
 
 namespace ksubset::io {
 
-/// A record cut into fields. Past its end, all are empty.
+/// A record cut into fields. From `width` on, all are empty. A comment has only words.
 struct Line : Record {
   Line(const Record& record, char delimiter, const ReadOptions& options) : Record(record) {
-    for (FieldCursor cursor(text, delimiter); !cursor.done() && size() <= kMaxTextColumns;) {
-      const Kind kind = kind_of(fields.emplace_back(cursor.next()));
-      kinds.push_back(kind > kNumber && options.is_class(fields.back()) ? kClassName : kind);
-      if (kind != kEmpty) last_filled = size() - 1;
+    FieldCursor cursor(text.substr(has_comment_mark() ? 2 : 0), delimiter);
+    while (!cursor.done() && size() <= kMaxTextColumns) {
+      Kind kind = kind_of(fields.emplace_back(cursor.next()));
+      if (kind > kNumber && options.is_class(fields.back())) kind = kClassName;
+      kinds.push_back(kind != kEmpty && has_comment_mark() ? kWord : kind);
+      if (kind != kEmpty) width = size();
     }
   }
 
   std::vector<std::string_view> fields;
   std::vector<Kind> kinds;
-  Index last_filled = 0;
+  Index width = 0;
+  bool is_prose = has_comment_mark() || (has(' ') && (has(", ") || has(": ")) && !has("Unnamed"));
 
+  [[nodiscard]] bool has(auto part) const { return text.find(part) < text.size(); }
   [[nodiscard]] Index size() const { return std::ssize(fields); }
   [[nodiscard]] std::string_view field(Index i) const { return i < size() ? fields[i] : ""; }
+  [[nodiscard]] std::string name(Index i) const { return decode(cell_bytes({fields[i]})); }
   [[nodiscard]] double number(Index i) const { return parse_number(field(i)).value_or(NAN); }
   [[nodiscard]] bool is(Index i, int set) const { return (i < size() ? kinds[i] : kEmpty) & set; }
   [[nodiscard]] bool has_points() const { return count(kWhole | kFraction) > 0; }
@@ -35,35 +39,33 @@ struct Line : Record {
   }
 };
 
-/// A table's delimiter, header and first rows: rules 1 and 2 of docs/cli.md.
-class TableLayout {
+/// Finds a table's delimiter, header and first rows: rules 1 and 2 of docs/cli.md.
+class TableLayout : public MatrixReader {
  public:
-  TableLayout(const std::string& file, std::span<const Record> sample, ReadOptions given)
-      : options(std::move(given)) {
-    cut_lines(sample);
-    if (rows.empty()) fail(file, "has no rows");
-    mend_header(sample);
-    const Index top = find_top(file);
-    const Index first = top + Index{has_header};
-    if (first >= height()) fail(file, "has a header, but no rows");
-    where = at_line(file, rows[top].line);
-    const Index passed = first > 0 ? rows[first - 1].line : 0;
-    start = *std::ranges::upper_bound(sample, passed, {}, &Record::line);
-    const bool shifted = has_header && is_short(top);
-    if (shifted) names.emplace_back();
-    for (const auto field : rows[top].fields)
-      names.push_back(has_header ? decode(cell_bytes({field})) : "");
-    rows.erase(rows.begin(), rows.begin() + first);
-    if (options.delimiter == '\0') check_commas(shifted || (has_header && names.back().empty()));
+  TableLayout(Input input, const ReadOptions& how) : options(how), records(std::move(input), how) {
+    const std::string marks = how.delimiter == '\0' ? "\t;|, \n" : concat(how.delimiter);
+    for (Index best = -1; const char mark : marks) {
+      const auto has_mark = [mark](auto& line) { return line.text.find(mark) < line.text.size(); };
+      if (mark != marks.back() && std::ranges::none_of(sample, has_mark)) continue;
+      std::vector<Line> lines;
+      for (const Record& record : sample) lines.emplace_back(record, mark, options);
+      if (const Index fit = fit_of(lines, mark); fit > best)
+        std::tie(best, delimiter, rows) = std::tuple(fit, mark, std::move(lines));
+    }
+    name_columns(take_head());
   }
 
-  ReadOptions options;
-  char delimiter = kNoDelimiter;
-  /// Less comments. Their text lasts until the file is read on from `start`.
+  const ReadOptions options;
+  const bool for_list = options.purpose == Purpose::list;
+  const bool for_labels = options.purpose == Purpose::labels;
+  const bool for_matrix = !for_list && !for_labels;
+  RecordReader records;
+  const std::string file = records.input().name();
+  /// The first records, and those of them that are rows. Their text lasts until more are read.
+  const std::span<const Record> sample = records.sample();
   std::vector<Line> rows;
-  Record start;
+  char delimiter = kNoDelimiter;
   bool has_header = false;
-  std::string header_doubt;
   /// The file, and the line that sets the number of fields.
   std::string where;
   /// One a column. All are empty if there is no header.
@@ -71,228 +73,179 @@ class TableLayout {
 
   [[nodiscard]] Index width() const { return std::ssize(names); }
   [[nodiscard]] Index height() const { return std::ssize(rows); }
-  [[nodiscard]] bool is_for(Purpose purpose) const { return options.purpose == purpose; }
   [[nodiscard]] bool all_rows(auto holds) const { return std::ranges::all_of(rows, holds); }
+  [[nodiscard]] Index count(Index column, int set) const {
+    return std::ranges::count_if(rows, [&](const Line& row) { return row.is(column, set); });
+  }
   /// Whether the first fields run 0, 1, 2... or 1, 2, 3... from row `i` down.
   [[nodiscard]] bool counts_up(Index i = 0) const {
-    double next = rows[i].number(0) == 0 ? 0 : 1;
-    while (i < height() && rows[i].number(0) == next++) ++i;
-    return i == height();
+    for (double next = rows[i].number(0) == 0 ? 0 : 1; i < height(); ++i)
+      if (!rows[i].has_comment_mark() && rows[i].number(0) != next++) return false;
+    return true;
   }
 
  private:
-  /// Cuts the lines at the delimiter that fits them best; the first, in a tie.
-  void cut_lines(std::span<const Record> sample) {
-    const std::string marks = options.delimiter == '\0' ? "\t;|, \n" : concat(options.delimiter);
-    for (Index best = 0; const char mark : marks) {
-      // Cutting long lines takes time, so a mark that is in too few of them to win is not tried.
-      const auto has_mark = [mark](auto& line) { return line.text.find(mark) < line.text.size(); };
-      const bool last_resort = mark == marks.back() && (best == 0 || !is_for(Purpose::matrix));
-      if (!last_resort && 4 * std::ranges::count_if(sample, has_mark) <= best + 1) continue;
-      std::vector<Line> lines;
-      for (const Record& record : sample)
-        if (!record.has_comment_mark()) lines.emplace_back(record, mark, options);
-      if (const Index fit = fit_of(lines, mark); fit > best || best == 0)
-        std::tie(best, delimiter, rows) = std::tuple(fit, mark, std::move(lines));
-    }
-  }
-
-  /// 4 for each line that `mark` cuts into values, and into as many fields as the line above. Ties
-  /// go to a mark that shows any value (2), and then to one that cuts the last line (1).
+  /// 2 for each line that `mark` cuts into values, and into as many fields as the line above.
+  /// Failing any, 1 if it shows a value at all.
   [[nodiscard]] Index fit_of(std::span<const Line> lines, char mark) const {
     const auto is_torn = [](auto field) { return field.starts_with('"') != field.ends_with('"'); };
     Index fit = 0;
-    Index above = Index{options.decimal_comma == Choice::yes};
-    for (const Line& line : lines) {
+    for (Index above = options.decimal_comma == Choice::yes ? 1 : 0; const Line& line : lines) {
       // Only in a list may "1,5" be one number, and no other line with a comma is one field.
-      const bool comma = mark == kNoDelimiter && line.text.find(',') != std::string_view::npos;
-      const int alone = comma && !is_for(Purpose::list) ? kClassName : kClassName | kNumber;
-      const bool cut = line.size() > 1 && std::ranges::none_of(line.fields, is_torn);
+      const bool comma = mark == kNoDelimiter && line.has(",");
+      const int alone = comma && !for_list ? kClassName : kPlain;
+      const bool cut = line.has(mark) && std::ranges::none_of(line.fields, is_torn);
       const bool holds = mark == kNoDelimiter ? line.is(0, alone) : cut && line.count(kValue) > 0;
-      if (holds) fit = std::max<Index>(fit, 2) + (line.size() == above ? 4 : 0);
+      if (holds) fit = std::max<Index>(fit, 1) + (line.size() == above ? 2 : 0);
       above = comma && !holds ? 0 : line.size();
     }
-    return fit + Index{above > 1 && mark != ' '};
+    return fit;
   }
 
-  void mend_header(std::span<const Record> sample) {
-    // numpy.savetxt writes it as a comment. Above text it would pass for a row, so it is judged.
-    if (auto top = std::ranges::find(sample, rows[0].line, &Record::line); top != sample.begin()) {
-      const Line line({top[-1].text.substr(2), top[-1].line}, delimiter, options);
-      const bool fits = line.size() == rows[0].size() && rows[0].count(kNumber | kClassName) > 0;
-      if (fits && (line.count(kValue) == 0 || rows[0].is(0, kWord)))
-        rows.insert(rows.begin(), line);
+  /// Leaves only the rows, and returns the header or else the first of them.
+  Line take_head() {
+    const auto values = [](const Line& line) { return std::pair(line.count(kData), line.width); };
+    model_ = std::ranges::max(rows | std::views::reverse, {}, values);
+    // Under a header, a line of words is a damaged row, unless it has more names or stands apart.
+    Index top = 0, first = 0;
+    for (Index most = 0; model_.count(kData) > 0 && !is_row(first); ++first) {
+      const Index count = count_names(first);
+      const bool odd = above(first, kWord) > 0 || rows[first].size() < model_.width;
+      if (most == 0 && ((odd && above(first, kValue) == 0) || is_apart(first + 1))) top = first + 1;
+      if (count <= (is_apart(first) ? 0 : most)) continue;
+      std::tie(top, most, has_header) = std::tuple(first, count, true);
     }
+    if (!has_header && above(top, kValue) > 0) first = top;
+    const auto [heads, doubt] = judge(first);
+    if (doubt && (has_header || options.header == Choice::detect)) {
+      header_doubt = concat(at_line(file, rows[first].line), ": ", quote(rows[first].text),
+                            " may be a header or a row; give ", options.flag("header yes or no"),
+                            has_header ? ", with " + options.flag("skip-lines") : "");
+    }
+    const bool take = heads || (!has_header && options.header == Choice::yes);
+    if (take) top = first;
+    has_header = (has_header || take) && options.header != Choice::no;
+    Line head = rows[top];
     // Under several levels of names, pandas gives its index's name a line of its own.
-    if (height() > 3 && rows[0].count(kWord) > 1 && rows[1].count(kWord) > 1 &&
-        rows[2].size() > 2 && rows[2].count(~kEmpty) == 1 && rows[2].is(0, kWord)) {
-      rows[1].fields[0] = rows[2].fields[0];
-      rows[1].line = rows[2].line;
-      rows.erase(rows.begin() + 2);
-    }
-  }
-
-  /// Returns the header, or else the first line that is no title.
-  Index find_top(const std::string& file) {
-    const auto values = [](const Line& line) { return line.count(kValue); };
-    model_ = &*std::ranges::max_element(rows.rbegin(), rows.rend(), {}, values);
-    Index top = 0;
-    for (Index i = 0; !is_row(i); ++i) {
-      const bool title = above(i, kWord) > 0 || rows[i].size() < model_->size();
-      if (!has_header && title && above(i, kValue) == 0) top = i + 1;
-      if (holds_names(i) && (!std::exchange(has_header, true) || replaces(i, top))) top = i;
-    }
-    // Where no line has a value, a header makes for the better error.
-    if (values(*model_) == 0) has_header = height() > 1 || !is_for(Purpose::labels);
-    Index next = top + Index{has_header};
-    while (next < height() && values(rows[next]) == 0) ++next;
-    const bool told = options.header != Choice::detect;
-    bool doubt = false;
-    const bool heads = told ? options.header == Choice::yes : is_header(next, doubt);
-    // The line of words that was taken for the header may be the title of one with numbers.
-    if (has_header) doubt = !told && (heads || doubt) && stands_apart(next) && !has_gaps(next);
-    if (doubt) {
-      header_doubt = concat(
-          at_line(file, rows[next].line), ": ", quote(rows[next].text),
-          " may be a header or a row; give ",
-          has_header ? concat(options.flag("skip-lines"), ' ', rows[next].line - 1, " and ") : "",
-          options.flag("header"), " yes or no");
-    }
-    if (heads && !has_header) top = next;
-    has_header = heads || (has_header && !told);
-    return top;
+    const bool levels = has_header && top > 0 && top + 2 < height() && rows[top - 1].is(0, kEmpty);
+    if (levels && rows[top + 1].width == 1) ++top;
+    rows.erase(rows.begin(), rows.begin() + top + Index{has_header});
+    if (std::ranges::all_of(rows, &Line::has_comment_mark))
+      fail(file, has_header ? "has a header, but no rows" : "has no rows");
+    rows[0].follows_blank &= has_header && !head.is_prose;
+    records.start_at(rows[0]);
+    std::erase_if(rows, std::mem_fn(&Line::has_comment_mark));
+    return head;
   }
 
   /// How many of the model's values have a field of these kinds above them in this row.
   [[nodiscard]] Index above(Index row, int set) const {
-    Index count = 0;
-    for (Index i = 0; i < model_->size(); ++i)
-      count += model_->is(i, kValue) && rows[row].is(i, set);
-    return count;
+    const auto fits = [&](Index i) { return model_.is(i, kData) && rows[row].is(i, set); };
+    return std::ranges::count_if(std::views::iota(Index{0}, model_.width), fits);
   }
 
-  /// Whether it is empty above a value, other than where an index has no name.
-  [[nodiscard]] bool has_gaps(Index i) const { return above(i, kEmpty) > rows[i].is(0, kEmpty); }
-
+  /// Whether it has values where the model does, and is filled as a title is not.
   [[nodiscard]] bool is_row(Index i) const {
-    const bool full = rows[i].count(~kEmpty) >= model_->count(~kEmpty) ||
-                      2 * above(i, kValue) > model_->count(kValue);
-    return &rows[i] == model_ || (full && above(i, kNumber | kClassName) > 0);
+    const Index values = above(i, above(i, kWord) > 0 || rows[i].has(": ") ? kPlain : kValue);
+    return 2 * values > (rows[i].width < model_.width ? model_.count(kData) : 0);
   }
 
-  /// R leaves out the name of its row names. Separators may trail, and a last field may be empty.
-  [[nodiscard]] bool is_short(Index i) const {
-    const Line& widest =
-        *std::ranges::max_element(rows.begin() + i + 1, rows.end(), {}, &Line::last_filled);
-    return rows[i].size() < rows[i + 1].size() && rows[i].last_filled + 1 == widest.last_filled &&
-           !rows[i].is(0, kEmpty);
+  /// Whether it follows a blank line or a title, or lacks a first name as pandas' header does.
+  [[nodiscard]] bool is_apart(Index i) const {
+    return (rows[i].follows_blank && !rows.back().follows_blank) ||
+           (i > 0 && rows[i - 1].is_prose && !model_.is_prose) ||
+           (rows[i].is(0, kEmpty) && !model_.is(0, kEmpty));
   }
 
-  /// Whether it has the name of a column that the options give or expect. Where a word such as
-  /// "weight" or "id" could label a row, it counts only above values.
+  /// Whether it has the name of a column that the options give or expect. 2 is a position.
   [[nodiscard]] bool names_a_column(const Line& line) const {
-    for (Index i = 0; i < line.size(); ++i) {
-      const std::string name = decode(cell_bytes({line.fields[i]}));
-      const bool usual = is_one_of(fold(name), options.usual_names()) || is_id_name(name);
-      if (usual && line.is(i, kWord) && model_->is(i, kValue)) return true;
-      if (name.empty() || parse_integer(name).value_or(INT64_MAX) <= model_->size()) continue;
-      for (const std::string& given : {options.column, options.side_column})
-        if (fold_name(name) == fold_name(decode(given))) return true;
+    for (Index i = 0; i < line.width; ++i) {
+      const std::string name = line.is(i, kFraction) ? "" : fold_name(line.name(i));
+      if (name.empty() || parse_integer(name).value_or(INT64_MAX) <= model_.size()) continue;
+      if (name == fold_name(decode(for_matrix ? options.side_column : options.column))) return true;
+      const bool usual = is_one_of(name, options.usual_names()) || is_id_name(line.name(i));
+      if (usual && line.is(i, kWord) && model_.is(i, kData)) return true;
     }
     return false;
   }
 
-  /// Whether a line above the rows would do as their header.
-  [[nodiscard]] bool holds_names(Index i) const {
+  /// How well a line would do as the header: 0 if not at all. numpy.savetxt's is a comment.
+  [[nodiscard]] Index count_names(Index i) const {
     const Line& line = rows[i];
-    if (above(i, kNumber) > 0) return false;
-    if (options.header != Choice::no && is_short(i)) {
-      return (line.text.starts_with('"') && model_->text.starts_with('"')) ||
-             names_a_column(line) || (line.last_filled > 0 && model_->is(0, kWord)) ||
-             (!line.has_points() && counts_up(i + 1));
+    if (line.has_comment_mark() && (line.size() != model_.size() || rows[i + 1].follows_blank))
+      return 0;
+    const bool gaps = line.count(kWord) < 2 && above(i, kEmpty) > Index{line.is(0, kEmpty)};
+    bool fits = line.size() >= model_.width && above(i, kWord) > 0 && !gaps;
+    // R leaves out the name of its row names.
+    if (line.size() < model_.size() && line.width + 1 == model_.width &&
+        options.header != Choice::no) {
+      fits = (line.text.starts_with('"') && model_.text.starts_with('"')) || names_a_column(line) ||
+             (line.width > 1 && model_.is(0, kWord)) || (!line.has_points() && counts_up(i + 1));
     }
-    return line.size() >= model_->count(~kEmpty) && above(i, kWord) > 0 &&
-           (line.count(kWord) > 1 || !has_gaps(i));
+    if (fits && names_a_column(line)) return kMaxTextColumns + i;
+    if (!fits || above(i, kNumber) > 0) return 0;
+    if (line.width > model_.size()) return Index{delimiter != ' ' && !line.is_prose};
+    return 2 + std::ranges::count_if(line.fields, count_letters);
   }
 
-  /// A blank line parts it from a title, or it is one more level of names above a pandas index.
-  [[nodiscard]] bool stands_apart(Index i) const {
-    return (rows[i].follows_blank && !rows.back().follows_blank) ||
-           (rows[i].is(0, kEmpty) && rows[i - 1].is(0, kEmpty) && !rows.back().is(0, kEmpty));
-  }
-
-  /// Under a header, a line of words is a damaged row, unless it has more names or stands apart.
-  [[nodiscard]] bool replaces(Index row, Index header) const {
-    const auto count_names = [this](const Line& line) {
-      std::set<std::string_view> seen;
-      for (Index i = 0; i < line.size(); ++i)
-        if (model_->is(i, kValue) && count_letters(line.fields[i]) > 0) seen.insert(line.fields[i]);
-      return std::max<Index>(std::ssize(seen), 1);
-    };
-    return count_names(rows[row]) > count_names(rows[header]) || names_a_column(rows[row]) ||
-           stands_apart(row) || rows[header].count(~kEmpty) > model_->size();
-  }
-
-  /// Whether a line with values is a header. Sets `doubt` where that is not sure.
-  [[nodiscard]] bool is_header(Index row, bool& doubt) const {
-    if (row + 1 >= height()) return false;
+  /// Whether the first line with values is likelier a header, and whether that is in doubt.
+  [[nodiscard]] std::pair<bool, bool> judge(Index row) const {
     const Line& line = rows[row];
-    const Line& next = rows[row + 1];
-    if (names_a_column(line)) return true;
-    if (line.count(kNumber) == 0 && above(row, kDressed) > 1 && model_->count(kDressed) == 0) {
-      doubt = !line.text.ends_with('%');
-      return true;
-    }
-    // Numbers that name columns are whole, different and not negative.
-    std::set<double> ids;
-    bool from_zero = true;
-    bool years = true;
-    for (Index i = 0; i < line.size(); ++i) {
-      if (!line.is(i, kNumber)) continue;
-      const double id = line.number(i);
-      from_zero = from_zero && line.is(i, kInteger) && id == static_cast<double>(ids.size());
-      years = years && std::abs(id - 2000) <= 100 &&
-              (line.count(kWord) > 0 || std::abs(model_->number(i) - 2000) > 100);
-      if (!line.is(i, kInteger | kWhole) || id < 0 || !ids.insert(id).second) return false;
-    }
+    // Where no line has a value, a header makes for the better error.
+    if (model_.count(kData) == 0) return {height() > 1 || !for_labels, false};
+    if (row + 1 == height()) return {};
+    if (names_a_column(line)) return {true, false};
+    if (has_header && (!is_apart(row) || rows[row - 1].has_comment_mark())) return {};
+    if (line.count(kNumber) == 0 && above(row, kDressed) > 1 && model_.count(kDressed) == 0)
+      return {true, !line.text.ends_with('%')};
+    // Numbers that name columns are whole, and rise.
+    std::vector<double> ids;
+    for (Index i = 0; i < line.width; ++i)
+      if (line.is(i, kNumber)) ids.push_back(line.number(i));
+    if (ids.empty() || ids[0] < 0 || line.count(kFraction | kNotFinite) > 0) return {};
     const bool several = ids.size() > 1;
-    const bool alike = line.count(kNumber) == next.count(kNumber);
-    if (line.is(0, kEmpty) && !next.is(0, kEmpty) && (from_zero || several)) return true;
-    if (ids.empty() || (several && row + 2 < height() && counts_up(row))) return false;
-    const bool points = std::ranges::any_of(std::span(rows).subspan(row), &Line::has_points);
-    if (from_zero && (!alike || (several && points))) return true;
-    const bool class_ids = is_for(Purpose::matrix) && options.side_column.empty() && several &&
-                           (alike || is_short(row)) && !line.has_points() &&
-                           next.count(kFraction) > 0;
-    doubt = class_ids || from_zero || years || above(row, kWord | kEmpty) > 0;
-    return class_ids;
+    const bool corner = line.is(0, kEmpty) && !model_.is(0, kEmpty);
+    if (corner && (several || ids[0] == 0 || above(row, kWord) > 0)) return {true, false};
+    const bool alike = above(row, kNumber) == model_.count(kNumber);
+    if (std::ranges::adjacent_find(ids, std::greater_equal()) != ids.end()) return {};
+    if (several && alike && row + 2 < height() && counts_up(row)) return {};
+    const bool from_zero = !line.has_points() && ids.back() < static_cast<double>(ids.size());
+    const bool lighter = several && !line.has_points() && rows[row + 1].has_points();
+    if (from_zero && (lighter || !alike)) return {true, false};
+    if (lighter && for_matrix && options.side_column.empty()) return {true, true};
+    const auto is_year = [](double value) { return std::abs(value - 2000) <= 100; };
+    const bool years = std::ranges::all_of(ids, is_year) && !is_year(model_.number(0));
+    return {false, from_zero || years || above(row, kWord | kEmpty) > 0};
   }
 
-  /// Where the header lacks a name for a field, the comma before that may be part of a number.
-  void check_commas(bool lacks_name) const {
-    for (Index i = 0; lacks_name && delimiter == ',' && i < width(); ++i) {
-      const auto is_cut = [i](const Line& row) {
+  /// Refuses a header that may be shifted, and commas that may be parts of numbers.
+  void name_columns(const Line& head) {
+    where = at_line(file, head.line);
+    const Index filled = std::ranges::max_element(rows, {}, &Line::width)->width;
+    const bool is_short = has_header && head.width + 1 == filled && !head.is(0, kEmpty);
+    const Index shift = Index{is_short && head.size() < rows[0].size()};
+    names.resize(shift + std::clamp(filled - shift, head.width, head.size()));
+    for (Index i = 0; has_header && i < head.width; ++i) names[i + shift] = head.name(i);
+    // "1,5" and "2,25" may be rows with their numbers before them, and "A,1,200" may be two fields.
+    const bool shown = width() > 1 && (has_header || height() >= 10 || !options.column.empty());
+    bool cut = for_list && !shown && height() > 1 && options.decimal_comma == Choice::detect;
+    for (Index next = rows[0].text[0] == '0' ? 0 : 1; const Line& row : rows)
+      cut = cut && row.text.starts_with(concat(next++, ',')) && parse_number(row.text);
+    for (Index i = 0; is_short && delimiter == ',' && i < width() && !cut; ++i) {
+      cut = all_rows([i](const Line& row) {
         return row.is(i, kInteger | kDressed) && !row.text.starts_with('"') &&
                groups_thousands(concat(row.field(i), ',', row.field(i + 1)), ',');
-      };
-      if (!all_rows(is_cut)) continue;
-      fail(where, "lacks a name, and ", quote(rows[0].text), " may have a thousands separator; ",
-           "save the file without those, or give ", options.flag("delimiter"), " comma");
+      });
     }
-    // "1,5" and "2,25" may be numbers, or rows with their numbers before them.
-    Index next = rows[0].text.starts_with('0') ? 0 : 1;
-    const auto is_pair = [&](const Line& row) {
-      return row.text.starts_with(concat(next++, ',')) && parse_number(row.text);
-    };
-    const bool told = !is_for(Purpose::list) || options.decimal_comma != Choice::detect;
-    const bool shown = width() > 1 && (has_header || height() >= 10 || !options.column.empty());
-    if (told || shown || height() < 2 || !all_rows(is_pair)) return;
-    fail(where, quote(rows[0].text),
-         " may be one number or two; give --decimal comma or --delimiter comma");
+    if (cut && options.delimiter == '\0')
+      fail(where, "a comma in ", quote(rows[0].text), " may be part of a number; take out any ",
+           "thousands separators, or give ", options.flag("delimiter comma or --decimal comma"));
+    if (is_short && !shift && options.header != Choice::yes && count(filled - 1, kData) == height())
+      fail(where, "lacks a first or a last name; if the last, give ", options.flag("header yes"));
   }
 
-  /// The last line with the most values, which shows the columns' kinds until the header is found.
-  const Line* model_ = nullptr;
+  /// The last line with the most values, which shows what the columns hold.
+  Line model_{{}, delimiter, options};
 };
 
 }  // namespace ksubset::io

@@ -168,7 +168,7 @@ TEST_F(LossTables, AColumnThatMayBeAClassNeedsAnOptionOrALabel) {
   expect_refused(scores, "", "s:1: column 1 (\"confidence\") may be a class or not");
   expect_perfect(scores, "", "--skip-column confidence");
   const std::string games = "win,draw,loss\n2.5,0.1,-1\n-0.5,0.3,1.5\n";
-  expect_refused(games, "0\n2\n", "give --skip-column \"loss\" or --keep-column \"loss\"");
+  expect_refused(games, "0\n2\n", "(\"loss\") may be a class or not");
   expect_perfect(games, "0\n2\n", "--keep-column loss", 3);
   expect_perfect(games, "win\nloss\n", "", 3);
 }
@@ -220,7 +220,7 @@ TEST_F(LossTables, AClassIsNotDroppedForItsName) {
   for (const char* rows : {"9,1,0,0\n1,8,1,1\n0,1,9,2\n", "0,0.3,0.7,2\n0,0.6,0.4,1\n"}) {
     for (const char* name : {"image", "target", "pred"}) {
       const std::string scores = io::concat(name, ",text,audio,label\n", rows);
-      expect_refused(scores, "", io::concat("--keep-column \"", name));
+      expect_refused(scores, "", "give --skip-column 1 or --keep-column 1");
       expect_perfect(scores, "", io::concat("--keep-column ", name), 3);
     }
   }

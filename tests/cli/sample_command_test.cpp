@@ -341,6 +341,9 @@ TEST_F(SampleCommand, NoLineAmongTheWeightsIsLost) {
   expect_told("w\n3\n\n5\n", "-k 1", 1, "w:3: this blank line may be a missing weight");
   expect_told("w\n\n3\n5\n", "-k 1", 1, "w:2: this blank line may be a missing weight");
   expect_weights("w\n\n3\n\n5\n", "--skip-blank-lines", {3, 5});
+  for (const char* title : {"# made by eval.py", "Table 2: sizes", "Towns, by size"})
+    expect_weights(io::concat(title, "\n\n3\n5\n"), "", {3, 5});
+  expect_weights("Run 3,final\nweight,note\n3,\n5,n/a\n", "", {3, 5});
   expect_weights("\n3\r\r\n5\r\r\n\r\r\n", "", {3, 5});
   expect_weights("token,n\nsep=1,5\n```,7\nsep=,9\n", "", {5, 7, 9});
 }
@@ -372,7 +375,7 @@ TEST_F(SampleCommand, AShortHeaderMayHideThousands) {
        {"town,weight\nA,1,200\nB,3,400\n", "town,weight,\nA,1,200\nB,3,400\n",
         "town,weight\nA,$1,200.50\nB,$3,400.00\n", "weight,town\n1,200,A\n2,400,B\n"}) {
     for (const char* arguments : {"-k 1", "-k 1 --column weight"}) {
-      expect_told(file, arguments, 1, "may have a thousands separator");
+      expect_told(file, arguments, 1, "take out any thousands separators");
     }
   }
   expect_weights("area,weight\nA,1,20\nB,3,400\n", "", {20, 400});
@@ -403,11 +406,15 @@ TEST_F(SampleCommand, ANumberThatMayBeAHeaderNeedsAnOption) {
 
 TEST_F(SampleCommand, ATitleDoesNotHideAHeaderOfNumbers) {
   const std::string file = "Towns, by size\n\ntown,2020\nA,1\nB,3\n";
-  expect_told(file, "-k 1", 1,
-              "w:3: \"town,2020\" may be a header or a row; give --skip-lines 2 and --header yes");
+  expect_told(
+      file, "-k 1", 1,
+      "w:3: \"town,2020\" may be a header or a row; give --header yes or no, with --skip-lines");
   expect_weights(file, "--skip-lines 2 --header yes", {1, 3});
   expect_weights(file, "--skip-lines 2 --header no", {2020, 1, 3});
-  expect_told(",p,p\n,town,0\n0,A,1\n1,B,3\n", "-k 1", 1, "give --skip-lines 1 and --header");
+  expect_told(file, "-k 1 --header yes", 1, "with --skip-lines");
+  expect_told("Towns, by size\ntown,2020\nA,1\nB,3\n", "-k 1", 1,
+              "w:2: \"town,2020\" may be a header");
+  expect_weights(",p,p\n,town,0\n0,A,1\n1,B,3\n", "", {1, 3});
   expect_weights("Towns, by size\nA,7.5,1,\nB,2.5,3,\n", "--header no --column 3", {1, 3});
   expect_weights("town,size,area\n\nA,1,\nB,3,2.5\n", "--column size", {1, 3});
   expect_weights("town,size\nC,2020\nA,1\nB,3\n", "", {2020, 1, 3});
@@ -415,13 +422,19 @@ TEST_F(SampleCommand, ATitleDoesNotHideAHeaderOfNumbers) {
 }
 
 TEST_F(SampleCommand, HeadersOfSavetxtAndRAreNoRowsAndNameTheRightColumns) {
-  expect_told("# town,2020\nA,1\nB,3\n", "-k 1", 1, "w:1: \"town,2020\" may be a header or a row");
+  expect_weights("# town,2020\nA,1\nB,3\n", "", {1, 3});
+  expect_weights("Results\n\n# area,weight\n7.5,1\n2.5,3\n", "", {1, 3});
+  expect_weights("# w\n0\n3\n", "", {0, 3});
   expect_weights("# town,2020\nA,1\nB,3\n", "--header yes", {1, 3});
   expect_weights("# town,2020\nA,1\nB,3\n", "--column 2020", {1, 3});
   expect_weights("\"area\",\"weight\",\n\"1\",7.5,1,\n\"2\",2.5,3,\n", "", {1, 3});
   expect_weights("area,weight\nA,7.5,1,\nB,2.5,3,\n", "", {1, 3});
   expect_weights("weight\tnote\n1\t1\t\n2\t3\tok\n", "", {1, 3});
-  expect_weights("town,weight,\nA,1,7.5\nB,3,2.5\n", "", {1, 3});
+  // A spreadsheet pads R's header, and it then looks like one that lacks its last name.
+  const std::string padded = "area,weight,\nA,7.5,1\nB,2.5,3\n";
+  expect_told(padded, "-k 1", 1, "w:1: lacks a first or a last name");
+  expect_weights(padded, "--header yes", {7.5, 2.5});
+  expect_weights("town,weight,\nA,1,ok\nB,3,\n", "", {1, 3});
 }
 
 TEST_F(SampleCommand, BadFilesAreExplained) {
@@ -435,8 +448,8 @@ TEST_F(SampleCommand, BadFilesAreExplained) {
   expect_told("a,b\n1.5,2\n3,4\n", "-k 1", 1, "--column: \"a\", \"b\"");
   expect_told("a,b\n1.5,2\n3,4\n", "-k 1 --column c", 1, "has no column \"c\"");
   expect_told("4,5\n2,25\n", "-k 1", 1, "--decimal comma");
-  expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be one number or two");
-  expect_told("Towns\n\nsize\n1,5\n2,25\n", "-k 1 --column size", 1, "may be one number or two");
+  expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be part of a number");
+  expect_told("Towns\n\nsize\n1,5\n2,25\n", "-k 1 --column size", 1, "may be part of a number");
   expect_told("size\n1,234\n567\n", "-k 1", 1, "thousands separator");
   expect_told("a,b\n1,2\n3,4\n", "-k 1 --column a --name-column a", 1, "cannot hold both");
   for (const char* damaged : {"", "n/a", "about 4"}) {

@@ -64,6 +64,12 @@ TEST_F(Files, TablesAreReadAsPeopleSaveThem) {
            "\"a\",\"b\",\n\"1\",1.5,-2,\n\"2\",3,40,\n\"3\",-5,0.25,\n",
            "a;b\nx;1,5;-2;;\ny;3;40;;\nz;-5;0,25;;\n",
            "# name,0,1\nx,1.5,-2\ny,3,40\nz,-5,0.25\n",
+           "1.5,-2,,\n3,40,,\n-5,0.25,,\n",
+           "Results\n\n# a b\n1.5 -2\n3 40\n-5 0.25\n",
+           "# made by eval.py\n1.5 -2\n3 40\n-5 0.25\n",
+           "Scores, by model\n,p,p\n,a,b\nkey,,\n0,1.5,-2\n1,3,40\n2,-5,0.25\n",
+           ",p,p\n,0,1\n0,1.5,-2\n1,3,40\n2,-5,0.25\n",
+           "Run 3,final,\nid,1,2\n7,1.5,-2\n2,3,40\n9,-5,0.25\n",
            "x 1.png,1.5,-2\nx 2.png,3,40\nx 3.png,-5,0.25\n",
            "a,note,b,label\n1.5,\"two\nlines\",-2,0\n3,12\" pizza,40,1\n-5,,0.25,1\n",
        }) {
@@ -148,40 +154,44 @@ TEST_F(Files, IdsAndPredictionsAreNoClasses) {
 
 TEST_F(Files, AColumnThatMayBeNoClassIsInDoubt) {
   const Strings ids = {"107", "100", "892", "3", "54", "101"};
-  const std::vector<Refusal> cases = {
-      {six_rows("0,S"), "column 1 may be a class or not, as it holds whole numbers beside"},
-      {six_rows("@.0,S", ids), "give --skip-column 1 or --keep-column 1"},
-      {"a,b,orchid\n" + six_rows("S,@", ids), "--skip-column \"orchid\" or --keep-column"},
-      {"1,5,2\n2,0,7\n3,1,1\n4,9,0\n5,2,2\n", "column 1 may be a class or not, as it counts"},
-      {"a,b,Entropy\n1.5,-2,0.3\n", "(\"Entropy\") may be a class or not, as its name"},
-      {"sampleWeight,a,b\n0.3,1.5,-2\n", "(\"sampleWeight\") may be"},
-      {",a,b\n0.3,1.5,-2\n", "it is headed like an index"},
-      {"u,v,a,b\n0.11,1.3,0.9,0.1\n0.52,2.7,0.2,0.8\n0.3,0.4,0.3,0.7\n", "(\"v\") may be"},
-      {"z,a,b\n90,90,10\n80,20,80\n", "(\"z\") may be"},
-      {"a,b,max,sum\n1.5,0.2,1.5,1.7\n0.1,2.5,2.5,2.6\n", "(\"max\") may be"},
-      {"max,a,b,sum\n1.5,1.5,0.2,1.7\n2.5,0.1,2.5,2.6\n", "(\"sum\") may be"},
-      {"u,a,b,v\n5.5,0.9,0.1,0.3\n7.5,0.2,0.8,0.6\n6.5,0.3,0.7,0.9\n", "(\"u\") may be"},
-      {"a,b,z\n0.5,0.5,1.193\n1.5,0.5,1.813\n-1.5,0.5,0.627\n2.5,2.5,3.193\n0.25,3.25,3.299\n",
-       "it is the logsumexp"},
-      {"a,b,latency_ms\n1.5,-2,7.3\n", "(\"latency_ms\") may be"},
-      {"a,b,t\n" + six_rows("S,170000@.5", ids), "it dwarfs the others"},
-      {"a,b,t\n4,7,90210\n7,4,10115\n8,2,75001\n", "it dwarfs the others"},
-      {"a,b,u,v\n0.9,0.1,0.9,3.5\n0.2,0.8,0.8,1.5\n", "(\"u\") may be"},
-      {"a,b,total\n1,2,3\n", "it is the sum of the others"},
-      {"a,z,b\n1.5,1.5,-2\n0.25,3.5,3.5\n", "(\"z\") may be a class or not, as it is the maximum"},
-      {"a,b,z\n1.5,-2,-0.5\n0.25,3.5,3.75\n", "it is the sum"},
-      {"a,b,c,z\n9,1,2,0\n1,7,3,1\n0,2,8,2\n4,6,1,1\n", "it is the argmax"},
-      {"a,b,z\n0.5,-1.5,0.881\n0.25,0.75,0.622\n", "it is the top softmax"},
-      {"a,b,z\n1.5,2.5,2\n3,4,3.5\n0.5,0,0.25\n7,2,4.5\n1,0.5,0.75\n", "it is the mean"},
-      {"a,b,z\n0.9,0.1,0.37\n0.2,0.8,1.41\n", "other columns are probabilities without it"},
-  };
   io::ReadOptions keep;
   keep.keep_columns = {"*"};
-  for (const auto& [text, message] : cases) {
+  for (const auto& [text, column] : std::vector<std::pair<std::string, int>>{
+           // By its name.
+           {"a,b,Entropy\n1.5,-2,0.3\n", 3},
+           {"sampleWeight,a,b\n0.3,1.5,-2\n", 1},
+           {"a,b,latency_ms\n1.5,-2,7.3\n", 3},
+           {"a,b,total\n1,2,3\n", 3},
+           {"a,b,max,sum\n1.5,0.2,1.5,1.7\n0.1,2.5,2.5,2.6\n", 3},
+           {"max,a,b,sum\n1.5,1.5,0.2,1.7\n2.5,0.1,2.5,2.6\n", 4},
+           {",a,b\n0.3,1.5,-2\n", 1},
+           {"id,a,b\n" + six_rows("0.0,S"), 1},
+           // It is unlike the others.
+           {six_rows("0,S"), 1},
+           {six_rows("@.0,S", ids), 1},
+           {"a,b,orchid\n" + six_rows("S,@", ids), 3},
+           {"1,5,2\n2,0,7\n3,1,1\n4,9,0\n5,2,2\n", 1},
+           {"a,b,t\n" + six_rows("S,170000@.5", ids), 3},
+           {"a,b,t\n4,7,90210\n7,4,10115\n8,2,75001\n", 3},
+           // The others are probabilities without it.
+           {"a,b,z\n0.9,0.1,0.37\n0.2,0.8,1.41\n", 3},
+           {"z,a,b\n90,90,10\n80,20,80\n", 1},
+           {"u,v,a,b\n0.11,1.3,0.9,0.1\n0.52,2.7,0.2,0.8\n0.3,0.4,0.3,0.7\n", 2},
+           {"u,a,b,v\n5.5,0.9,0.1,0.3\n7.5,0.2,0.8,0.6\n6.5,0.3,0.7,0.9\n", 1},
+           {"a,b,u,v\n0.9,0.1,0.9,3.5\n0.2,0.8,0.8,1.5\n", 3},
+           // It is their maximum, sum, argmax, top softmax, logsumexp or mean.
+           {"a,z,b\n1.5,1.5,-2\n0.25,3.5,3.5\n", 2},
+           {"a,b,z\n1.5,-2,-0.5\n0.25,3.5,3.75\n", 3},
+           {"a,b,c,z\n9,1,2,0\n1,7,3,1\n0,2,8,2\n4,6,1,1\n", 4},
+           {"a,b,z\n0.5,-1.5,0.881\n0.25,0.75,0.622\n", 3},
+           {"a,b,z\n0.5,0.5,1.193\n1.5,0.5,1.813\n-1.5,0.5,0.627\n2.5,2.5,3.193\n0.25,3.25,3.299\n",
+            3},
+           {"a,b,z\n1.5,2.5,2\n3,4,3.5\n0.5,0,0.25\n7,2,4.5\n1,0.5,0.75\n", 3},
+       }) {
     SCOPED_TRACE(text);
     std::string doubts;
     for (const std::string& doubt : read(text).doubts) doubts += doubt;
-    expect_part(doubts, message);
+    expect_part(doubts, concat("give --skip-column ", column, " or --keep-column ", column));
     EXPECT_EQ(read(text, keep).doubts, Strings{});
   }
 }
@@ -197,9 +207,8 @@ TEST_F(Files, OrdinaryScoresAreInNoDoubt) {
            "1,2,3\n4,5,6\n7,8,9\n10,11,12\n13,14,15\n",
            "7,0.5,1.5\n",
            "a,b,c\n2.0,1.5,0.1\n1.0,2.5,0.3\n3.0,0.2,1.7\n",
-           "anna,max,total\n1.5,0.2,-0.7\n0.3,2.5,0.1\n",
+           "anna,maxine,summer\n1.5,0.2,-0.7\n0.3,2.5,0.1\n",
            "score_0,score_1,score_2\n1.5,0.2,-0.7\n0.3,2.5,0.1\n",
-           "id,a,b\n" + six_rows("0.0,S"),
            "id,a,b\n" + six_rows("-inf,S"),
        }) {
     const Contents got = read(text);
@@ -228,7 +237,8 @@ TEST_F(Files, ACellThatIsAlmostANumberIsNamed) {
 TEST_F(Files, ATotalUnderScoresNeedsAnOption) {
   const std::string text = "t,a,b\n" + six_rows("@,S", {"x", "sum", "x", "x", "x", "x"});
   expect_six_rows(read(text));
-  expect_refusals({{text + "Total,18,-1.5\n", "f:8: this row may be the total of others"}});
+  for (const char* row : {"Total,18,-1.5\n", "sum,18,-1.5\n", "mean,3,-0.25\n"})
+    expect_refusals({{text + row, "f:8: this row may be the total of others"}});
   io::ReadOptions options;
   options.skip_totals = Choice::yes;
   expect_six_rows(read(text + "Total,18,-1.5\n", options));
@@ -257,6 +267,14 @@ TEST_F(Files, DistinctIntegersAboveFractionsAreAHeader) {
   for (const char* row : {"2,2\n", "-1,2\n", "1.0,2.0\n"}) {
     EXPECT_EQ(read(row + six_rows("S")).values.size(), 14) << row;
   }
+}
+
+TEST_F(Files, ACommentThatFitsTheRowsIsTheirHeader) {
+  const Contents got = read("# 1 2\n" + six_rows("S", Strings(6), ' '));
+  expect_six_rows(got);
+  EXPECT_EQ(got.names, (Strings{"1", "2"}));
+  EXPECT_EQ(read("# 1,2\n\n" + six_rows("S")).names, Strings{});
+  EXPECT_EQ(read("# one,two\na,b\n" + six_rows("S")).names, (Strings{"a", "b"}));
 }
 
 TEST_F(Files, AColumnOfMostlyTextIsText) {
