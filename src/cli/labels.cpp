@@ -45,8 +45,8 @@ void check_shapes(const io::ColumnReader& labels, const io::MatrixInfo& scores) 
 
 }  // namespace
 
-ClassLookup::ClassLookup(const io::MatrixInfo& scores, Index ignore_index)
-    : scores_(scores), ignore_index_(ignore_index), named_(scores.cols) {
+ClassLookup::ClassLookup(const io::MatrixInfo& scores, LabelNumbers numbers)
+    : scores_(scores), numbers_(numbers), named_(scores.cols) {
   for (Index index = 0; index < std::ssize(scores.column_names); ++index) {
     const std::string& name = scores.column_names[index];
     if (name.empty()) continue;
@@ -76,8 +76,9 @@ Index ClassLookup::resolve(const io::Cell& cell, const std::string& file, Index 
   const double value = number.value_or(0.5);
   const bool is_whole = std::abs(value) <= 0x1p53 && value == std::trunc(value);
   const Index whole = is_whole ? static_cast<Index>(value) : 0;
-  if (is_whole && whole == ignore_index_) return whole;
-  if (is_whole && !names_only_ && whole >= 0 && whole < scores_.cols) return whole;
+  const Index index = whole - numbers_.first;
+  if (is_whole && whole == numbers_.ignored) return numbers_.ignored_class();
+  if (is_whole && !names_only_ && index >= 0 && index < scores_.cols) return index;
 
   const std::string bytes = io::cell_bytes(cell);
   const auto known = exact_.find(bytes);
@@ -91,12 +92,13 @@ Index ClassLookup::resolve(const io::Cell& cell, const std::string& file, Index 
 
   const std::string text = io::decode(bytes);
   const std::string where = place_of(file, cell.line, row);
-  if (text.empty()) io::fail(where, "the label is empty; ", ignore_index_, " leaves a row out");
+  if (text.empty()) io::fail(where, "the label is empty; ", numbers_.ignored, " leaves a row out");
   if (named) io::fail(where, "label ", io::quote(text), " names several classes; give an index");
   if (is_whole && !names_only_) {
-    io::fail(where, "label ", whole, " is out of range: the ", scores_.cols,
-             " classes run from 0 to ", scores_.cols - 1, ", and ", ignore_index_,
-             " leaves a row out");
+    io::fail(where, "label ", whole, " is out of range: the ", scores_.cols, " classes run from ",
+             numbers_.first, " to ", scores_.cols - 1 + numbers_.first, ", and ", numbers_.ignored,
+             " leaves a row out",
+             whole == scores_.cols ? "; if they count from 1, give --first-label 1" : "");
   }
   if (number && !names_only_) io::fail(where, "label ", text, " is not a class index");
   if (scores_.column_names.empty()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,18 +11,28 @@
 
 namespace ksubset::cli {
 
+/// How a file numbers its classes, and the number that leaves a row out.
+struct LabelNumbers {
+  Index first;
+  Index ignored;
+
+  /// What stands for `ignored` among class indices.
+  [[nodiscard]] Index ignored_class() const { return ignored >= 0 ? ignored - first : ignored; }
+};
+
 /// Turns labels as files give them into class indices. A label is a name from the scores' header
-/// or an index from 0. Where the header itself holds integers, an index could be mistaken for a
+/// or its number. Where the header itself holds integers, a number could be mistaken for a
 /// name, and so only names count.
 class ClassLookup {
  public:
   /// `scores` must outlive it.
-  ClassLookup(const io::MatrixInfo& scores, Index ignore_index);
+  ClassLookup(const io::MatrixInfo& scores, LabelNumbers numbers);
 
   [[nodiscard]] bool is_name(std::string_view field) const;
   /// Whether a label so far has called this class by its name.
   [[nodiscard]] bool was_named(Index index) const { return named_[index]; }
-  /// A class or the ignore_index. `row` counts from 0; it and `file` are for errors.
+  [[nodiscard]] bool any_named() const { return std::ranges::count(named_, true) > 0; }
+  /// A class, or the ignored one. `row` counts from 0; it and `file` are for errors.
   [[nodiscard]] Index resolve(const io::Cell& cell, const std::string& file, Index row);
 
  private:
@@ -30,7 +41,7 @@ class ClassLookup {
   [[nodiscard]] std::optional<Index> find_name(const io::Cell& cell) const;
 
   const io::MatrixInfo& scores_;
-  Index ignore_index_;
+  LabelNumbers numbers_;
   /// Also remembers the spellings that `folded_` has found, since folding is slow.
   std::unordered_map<std::string, Index> exact_;
   std::unordered_map<std::string, Index> folded_;

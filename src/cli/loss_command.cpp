@@ -7,6 +7,7 @@
 #include "cli/backend.hpp"
 #include "cli/command.hpp"
 #include "cli/console.hpp"
+#include "cli/label_origin.hpp"
 #include "cli/labels.hpp"
 #include "cli/loss_report.hpp"
 #include "io/limits.hpp"
@@ -60,9 +61,14 @@ void check_paths(const LossArguments& arguments) {
   }
 }
 
+LabelNumbers numbering(const LossArguments& arguments) {
+  return {arguments.first_label.value_or(0), arguments.loss.ignore_index};
+}
+
 std::unique_ptr<Backend> make_backend(const LossArguments& arguments, Executor& executor) {
   LossOptions options = arguments.loss;
   options.reduction = Reduction::none;
+  options.ignore_index = numbering(arguments).ignored_class();
   if (arguments.device == Device::cpu) return make_cpu_backend(options, executor);
 #ifdef KSUBSET_CLI_HAS_CUDA
   return make_cuda_backend(options, executor);
@@ -131,6 +137,7 @@ struct LossJob {
   Index expected_rows;
   io::OutputFile* grad_file;
   io::OutputFile* per_row_file;
+  LabelOrigin origin{numbering(arguments).ignored_class()};
 
   /// Each thread gets a row, however long, as far as that keeps memory bounded.
   [[nodiscard]] Index block_rows(Index row_bytes) const {
@@ -166,6 +173,7 @@ struct LossJob {
       loss.resize(block.rows);
       if (grad) gradient.resize(block.rows * block.cols);
       labels.read(target);
+      origin.add(block, target);
       backend.run(LossBlock<T>{
           block, target, loss, rank,
           grad ? MatrixView(gradient.data(), block.rows, block.cols) : MatrixView<T>()});
@@ -214,7 +222,7 @@ void run_loss(const LossArguments& arguments) {
              " only ", info.cols, info.cols == 1 ? " class" : " classes", "; set a smaller -k");
   }
 
-  ClassLookup classes(info, arguments.loss.ignore_index);
+  ClassLookup classes(info, numbering(arguments));
   std::unique_ptr<io::ColumnReader> label_file;
   std::unique_ptr<LabelSource> labels;
   if (!arguments.labels.empty()) {
@@ -247,6 +255,11 @@ void run_loss(const LossArguments& arguments) {
     doubts = classes_like_ids(info, *label_file, reading.keep_columns);
   for (const auto& [column, error] : doubts) {
     if (!classes.was_named(column)) throw io::FileError(error);
+  }
+  if (!arguments.first_label && !classes.any_named() && job.origin.may_be_one()) {
+    io::fail(label_file ? label_file->name() : info.name,
+             "the labels may count from 1, as none is 0 and most rows score highest one class "
+             "earlier; give --first-label 1 or 0");
   }
   if (const std::string warning = summary.warning(); !warning.empty()) tell("note", warning);
 

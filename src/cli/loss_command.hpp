@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "cli/pairing.hpp"
@@ -18,6 +19,8 @@ struct LossArguments {
   std::string labels;
   io::ReadOptions labels_reading{io::Purpose::labels};
   Pairing pairing = Pairing::detect;
+  /// Unless given it is 0, and labels that seem to count from 1 are refused.
+  std::optional<Index> first_label;
 
   LossOptions loss;
   Device device = Device::cpu;

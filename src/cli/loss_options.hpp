@@ -24,6 +24,8 @@ inline void add_loss(CLI::App& app) {
            "Or a column of SCORES (name, or position from 1), or a tensor in it");
   add_integer(command, "--ignore-index", arguments.loss.ignore_index,
               "The label that leaves a row out (-100)");
+  add_choice(command, "--first-label", arguments.first_label, "0|1", {0, 1},
+             "The number of the first class: 1 as in R and MATLAB (0)");
 
   const std::string of_file = "With --labels";
   command.option_defaults()->group(of_file);

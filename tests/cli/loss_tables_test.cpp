@@ -263,6 +263,23 @@ TEST_F(LossTables, TheCountOfLabelsTellsAHeaderFromARow) {
   expect_perfect("0,1\n1,0\n0,1\n", "0\n0\n1\n", "--header yes --labels-header yes");
 }
 
+TEST_F(LossTables, LabelsThatCountFromOneNeedAnOption) {
+  const std::string scores = "a,b,c\n0.7,0.2,0.1\n0.1,0.8,0.1\n0.6,0.1,0.3\n0.3,0.5,0.2\n";
+  expect_refused(scores, "1\n2\n1\n2\n", "y: the labels may count from 1");
+  expect_perfect(scores, "1\n2\n1\n2\n", "--first-label 1", 3);
+  expect_perfect(scores, "1\n2\na\n-100\n", "--first-label 1", 3);
+  expect_refused(scores, "1\n2\n1\n3\n", "if they count from 1, give --first-label 1");
+  expect_refused(scores, "1\n2\n1\n0\n", "classes run from 1 to 3", "--first-label 1");
+  const auto summary = [&](const char* labels, const char* options) {
+    return nlohmann::json::parse(run(scores, labels, options).out);
+  };
+  EXPECT_EQ(summary("1\n2\n1\n0\n", "--first-label 1 --ignore-index 0").at("ignored_rows"), 1);
+  // A classifier may just be wrong.
+  EXPECT_EQ(summary("1\n2\n1\n2\n", "--first-label 0").at("top1_accuracy"), 0);
+  for (const char* labels : {"b\nc\nb\nc\n", "1\n2\n1\n0\n", "2\n2\n2\n2\n"})
+    EXPECT_EQ(summary(labels, "").at("top1_accuracy"), 0) << labels;
+}
+
 TEST_F(LossTables, LabelsMatchNamesInAnyScriptAndEncoding) {
   expect_perfect("Кот,Straße\n0.9,0.1\n0.2,0.8\n", "КОТ\nSTRASSE\n");
   expect_perfect("caf\xe9,th\xe9\n0.9,0.1\n0.2,0.8\n", "café\nthé\n");
