@@ -35,7 +35,8 @@ bool is_dressed_number(std::string_view text) {
   const bool unit =
       is_one_of(trim(after), "k m bn g kg mm cm km million billion") ||
       (count_letters(after) <= 3 && (after.starts_with(' ') || !parse_integer(number)));
-  return count_letters(before) == 0 && before != "#" && (unit || count_letters(after) == 0);
+  return count_letters(before) == 0 && before != "#" && after != ":" &&
+         (unit || count_letters(after) == 0);
 }
 
 }  // namespace
@@ -69,7 +70,8 @@ Kind kind_of(std::string_view field) {
   const bool error_code = text.starts_with("##") ||
                           (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));
   if (error_code ||
-      is_one_of(text, "na n/a n.a. <na> #n/a null none missing unknown tbd - ? – — ∞ -∞ −∞"))
+      is_one_of(text,
+                "na n/a n.a. <na> #n/a null none missing unknown tbd .. ... : - ? – — ∞ -∞ −∞"))
     return kMissing;
   return is_dressed_number(text) ? kDressed : kWord;
 }
@@ -185,6 +187,23 @@ bool is_id_name(std::string_view name) {
   if (is_one_of(words.substr(0, words.find('_')), "class label pred target")) return false;
   return is_one_of(words.substr(words.rfind('_') + 1), "id ids idx index uid") ||
          is_one_of(words, "# no_ nr row row_num sample image rowid imageid sampleid passengerid");
+}
+
+Claim claim_of(std::string_view field) {
+  std::string_view cell = unwrap(field);
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  if (cell.ends_with(" total") || cell.ends_with(" Total") || cell.ends_with(" TOTAL"))
+    return kSure;
+  // Every text cell comes here, and nearly all are settled by their first two letters.
+  const int pair = cell.size() < 3 ? 0 : (cell[0] | 32) << 8 | (cell[1] | 32);
+  const auto starts = [pair](const char* word) { return pair == (word[0] << 8 | word[1]); };
+  if (std::ranges::none_of(std::array{"to", "su", "al", "me", "av", "ge"}, starts)) return kNoClaim;
+  const std::string first = fold(cell.substr(0, cell.find(' ')));
+  if (is_one_of(first, "subtotal sub-total") ||
+      is_one_of(cell, "Total TOTAL Totals Sum Mean Average Totale Totaal Summe Gesamt"))
+    return kSure;
+  if (is_one_of(fold(cell), "mean average avg")) return kMayBeMean;
+  return is_one_of(first, "total totals sum all") ? kMayBeSum : kNoClaim;
 }
 
 Index find_column(std::string_view where, std::span<const std::string> names,

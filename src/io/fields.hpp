@@ -138,6 +138,9 @@ std::string snake_case(std::string_view name);
 std::string find_word(std::string_view name, std::string_view list);
 /// Whether it is a name such as "id", "ImageId" or "sample_idx".
 bool is_id_name(std::string_view name);
+/// Whether a field calls its row a total. Words that are common in names and vocabularies only may.
+enum Claim : std::uint8_t { kNoClaim, kMayBeSum, kMayBeMean, kSure };
+Claim claim_of(std::string_view field);
 
 /// The column called `name`, exactly or else when folded, or else at that position from 1.
 Index find_column(std::string_view where, std::span<const std::string> names,

@@ -39,10 +39,6 @@ class Table : public TableLayout {
   }
 
  private:
-  static constexpr std::string_view kAnswers =
-      "class target y_true y_pred pred prediction predicted gt ground_truth argmax fold epoch "
-      "pred_class predicted_class true_class";
-
   /// What column `i` is, by its name and contents and the role of the one before it.
   [[nodiscard]] Role role_of(Index i) const {
     const Role before = i == 0 ? index : roles.back();
@@ -53,18 +49,23 @@ class Table : public TableLayout {
     if (unnamed && count(i, ~kEmpty) == 0 && (has_header || (i == 0 && height() > 1))) return blank;
     const bool leads = unnamed && has_header && (before == index || (i == 1 && before == blank));
     if (leads && (whole || for_matrix)) return whole ? index : unsure;
-    // A class may have such a name, and be 0 wherever the others are fractions.
+    const std::string last = words.substr(words.rfind('_') + 1);
+    const bool is_answer = is_one_of(last, "label labels idx id class pred prediction truth") ||
+                           is_one_of(words, "target y_true predicted gt argmax fold epoch");
+    const bool is_id = is_id_name(words) && (whole || (last == "id" && rows[0].number(i) > 100));
+    // A class may have such a name. It is then among whole scores, or 0 beside fractions.
+    const bool common = is_one_of(words, "image sample target pred");
     const auto is_score = [&](const Line& row) {
-      return row.number(i) == 0 || (words != "id" && row.is(i, kNumber) && !row.count(kFraction));
+      if (row.fractions == 0) return row.is(i, kNumber) && (common || before == number);
+      return row.number(i) == 0 && (common || words == "id") && height() > 1;
     };
-    const bool common = for_matrix && is_one_of(words, "id image sample target pred");
-    if (common && height() > 1 && all_rows(is_score)) return unsure;
-    if (is_id_name(words) && (whole || rows[0].number(i) > 100)) return id;
+    const bool classes = for_matrix || (for_list && height() == 1);
+    if ((is_id || is_answer) && classes && words != "label" && all_rows(is_score)) return unsure;
+    if (is_id) return id;
     // In a lone row, or with no name above it, text among numbers may be a damaged number.
     const bool strict = before == number && (height() == 1 || (for_matrix && !has_header));
     if (count(i, kWord) > count(i, kData) + 4 * count(i, kFraction)) return strict ? number : other;
-    const bool label = is_one_of(words.substr(words.rfind('_') + 1), "label labels idx id");
-    if (whole && (label || is_one_of(words, kAnswers))) return answer;
+    if (is_answer && whole) return answer;
     const bool counts = i == 0 && height() >= (has_header ? 5 : 3) && counts_up();
     if (!counts || rows[0].count(kValue) < 2) return number;
     if (!for_matrix || std::ranges::any_of(rows, &Line::has_points)) return index;
@@ -84,8 +85,7 @@ class Table : public TableLayout {
     for (Index i = 0, ids = 0; i < width(); ++i) {
       const bool key = roles[i] == index || ((roles[i] == id || roles[i] == other) && ++ids == 1);
       const int wants = named ? kClassName : for_labels ? ~kEmpty : kData;
-      if ((for_labels ? named || !key : is_read(roles[i])) && count(i, wants) > 0)
-        likely.push_back(i);
+      if (count(i, wants) && (for_labels ? named || !key : is_read(roles[i]))) likely.push_back(i);
     }
     if (likely.size() == 1) return likely[0];
     if (likely.size() > 1 && height() == 1 && !(for_labels && has_header)) return -1;

@@ -59,7 +59,7 @@ inline DoubtfulColumns doubt_classes(const Table& table) {
     Row& row = rows.emplace_back(width);
     for (Index i = 0; i < width; ++i) row[i] = line.number(table.columns[i]);
     if (!std::isfinite(row.sum())) rows.pop_back();
-    fractions += line.count(kFraction);
+    fractions += line.fractions;
   }
   // Few rows agree by chance, and coarse numbers twice as readily.
   const bool coarse = fractions == 0 && !rows.empty() && rows[0].max() < 20;
@@ -87,33 +87,17 @@ inline DoubtfulColumns doubt_classes(const Table& table) {
   return doubts;
 }
 
-/// How plainly a cell says that its row is a total. Some such words are common in vocabularies.
-enum Claim : std::uint8_t { kNoClaim, kNeedsProof, kSure };
-inline Claim claim_of(std::string_view field) {
-  static constexpr std::array<std::string_view, 10> kNames = {
-      "Total", "TOTAL", "Totals", "Sum", "Mean", "Average", "Totale", "Totaal", "Summe", "Gesamt"};
-  static constexpr std::array<std::string_view, 7> kWords = {"Total", "total", "sum",    "all",
-                                                             "All",   "mean",  "average"};
-  std::string_view cell = field.starts_with('"') ? unwrap(field) : field;
-  if (cell.ends_with(':')) cell.remove_suffix(1);
-  const bool end = cell.ends_with(" total") || cell.ends_with(" Total") || cell.ends_with(" TOTAL");
-  if (end || cell.starts_with("Subtotal") || std::ranges::count(kNames, cell) > 0) return kSure;
-  const std::string_view first(cell.begin(), std::ranges::find(cell, ' '));
-  return std::ranges::count(kWords, first) > 0 ? kNeedsProof : kNoClaim;
-}
-
 /// Takes the rows' first numbers in turn, and tells which may be sums or means of the others.
 class Totals {
  public:
-  bool is_total(const Record& row, double value, Claim claim) {
+  bool take(const Record& row, double value, Claim claim) {
     const auto near = [&](double sum) { return std::abs(value - sum) < 0.02 * std::abs(sum); };
-    const bool mean = near(sum_ / rows_) && value != last_.first;
-    const bool stale = 2 * value >= sum_ && row.text.starts_with("total");
-    const bool proved = near(sum_) || near(subtotal_) || mean || stale;
-    const bool total = claim == kSure || (claim == kNeedsProof && proved);
+    const bool stale = row.text.starts_with("total") && 2 * value >= sum_;
+    const bool total = claim == kSure ||
+                       (claim == kMayBeSum && (near(sum_) || near(subtotal_) || stale)) ||
+                       (claim == kMayBeMean && near(sum_ / rows_) && value != last_.first);
     subtotal_ = total ? 0 : subtotal_ + value;
     if (total) return true;
-    doubling_ = value == 2 * last_.first || 2 * value == last_.first;
     last_ = {value, row.line};
     if (rows_++ == 0) first_ = last_;
     sum_ += value;
@@ -128,7 +112,8 @@ class Totals {
     const double lead = value / std::pow(10, std::floor(std::log10(value)));
     const bool round = lead > 1 && std::abs(std::remainder(lead, 1)) < 1e-9;
     const bool chance = line == last_.second ? round && !has_names : round || !has_names;
-    const double gap = (sum_ == std::trunc(sum_) || doubling_ ? 1e-12 : 2e-3) * value;
+    const double rounding = std::min(2e-3 * value, std::min(first_, last_).first / 2);
+    const double gap = 1e-12 * value + (sum_ == std::trunc(sum_) ? 0 : rounding);
     return std::abs(sum_ - 2 * value) < gap && positive_ >= (chance ? 8 : 4) ? line : 0;
   }
 
@@ -136,7 +121,6 @@ class Totals {
   /// Each is a value and its line.
   std::pair<double, Index> first_, last_;
   double rows_ = 0, positive_ = 0, sum_ = 0, subtotal_ = 0;
-  bool doubling_ = false;
 };
 
 }  // namespace ksubset::io

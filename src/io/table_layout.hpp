@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <ranges>
+#include <set>
 
 #include "io/fields.hpp"
 #include "io/limits.hpp"
@@ -19,13 +19,14 @@ struct Line : Record {
       if (kind > kNumber && options.is_class(fields.back())) kind = kClassName;
       kinds.push_back(kind != kEmpty && has_comment_mark() ? kWord : kind);
       if (kind != kEmpty) width = size();
+      fractions += kind == kFraction ? 1 : 0;
     }
   }
 
   std::vector<std::string_view> fields;
   std::vector<Kind> kinds;
-  Index width = 0;
-  bool is_prose = has_comment_mark() || (has(' ') && (has(", ") || has(": ")) && !has("Unnamed"));
+  Index width = 0, fractions = 0;
+  bool is_prose = has(' ') && !has('"') && (has(", ") || has(": ")) && !has("Unnamed: ");
 
   [[nodiscard]] bool has(auto part) const { return text.find(part) < text.size(); }
   [[nodiscard]] Index size() const { return std::ssize(fields); }
@@ -105,22 +106,23 @@ class TableLayout : public MatrixReader {
   /// Leaves only the rows, and returns the header or else the first of them.
   Line take_head() {
     const auto values = [](const Line& line) { return std::pair(line.count(kData), line.width); };
-    model_ = std::ranges::max(rows | std::views::reverse, {}, values);
+    model_ = *std::ranges::max_element(rows.rbegin(), rows.rend(), {}, values);
     // Under a header, a line of words is a damaged row, unless it has more names or stands apart.
-    Index top = 0, first = 0;
-    for (Index most = 0; model_.count(kData) > 0 && !is_row(first); ++first) {
+    Index top = 0, first = 0, most = 0;
+    for (; model_.count(kData) > 0 && !is_row(first); ++first) {
       const Index count = count_names(first);
       const bool odd = above(first, kWord) > 0 || rows[first].size() < model_.width;
       if (most == 0 && ((odd && above(first, kValue) == 0) || is_apart(first + 1))) top = first + 1;
-      if (count <= (is_apart(first) ? 0 : most)) continue;
+      if (count <= (is_apart(first) || rows[top].has_comment_mark() ? 0 : most)) continue;
       std::tie(top, most, has_header) = std::tuple(first, count, true);
     }
     if (!has_header && above(top, kValue) > 0) first = top;
-    const auto [heads, doubt] = judge(first);
-    if (doubt && (has_header || options.header == Choice::detect)) {
+    const auto [heads, doubt] = most < kMaxTextColumns ? judge(first) : std::pair(false, false);
+    if (doubt && options.header == Choice::detect) {
+      const auto cure =
+          has_header ? "header yes, and if a header --skip-lines" : "header yes or no";
       header_doubt = concat(at_line(file, rows[first].line), ": ", quote(rows[first].text),
-                            " may be a header or a row; give ", options.flag("header yes or no"),
-                            has_header ? ", with " + options.flag("skip-lines") : "");
+                            " may be a header or a row; give ", options.flag(cure));
     }
     const bool take = heads || (!has_header && options.header == Choice::yes);
     if (take) top = first;
@@ -128,7 +130,7 @@ class TableLayout : public MatrixReader {
     Line head = rows[top];
     // Under several levels of names, pandas gives its index's name a line of its own.
     const bool levels = has_header && top > 0 && top + 2 < height() && rows[top - 1].is(0, kEmpty);
-    if (levels && rows[top + 1].width == 1) ++top;
+    if (levels && head.width > 1 && rows[top + 1].width == 1 && rows[top + 1].is(0, kWord)) ++top;
     rows.erase(rows.begin(), rows.begin() + top + Index{has_header});
     if (std::ranges::all_of(rows, &Line::has_comment_mark))
       fail(file, has_header ? "has a header, but no rows" : "has no rows");
@@ -140,20 +142,22 @@ class TableLayout : public MatrixReader {
 
   /// How many of the model's values have a field of these kinds above them in this row.
   [[nodiscard]] Index above(Index row, int set) const {
-    const auto fits = [&](Index i) { return model_.is(i, kData) && rows[row].is(i, set); };
-    return std::ranges::count_if(std::views::iota(Index{0}, model_.width), fits);
+    Index count = 0;
+    for (Index i = 0; i < model_.width; ++i) count += model_.is(i, kData) && rows[row].is(i, set);
+    return count;
   }
 
   /// Whether it has values where the model does, and is filled as a title is not.
   [[nodiscard]] bool is_row(Index i) const {
-    const Index values = above(i, above(i, kWord) > 0 || rows[i].has(": ") ? kPlain : kValue);
+    const Index values = above(i, above(i, kWord) > 0 ? kPlain : kValue);
     return 2 * values > (rows[i].width < model_.width ? model_.count(kData) : 0);
   }
 
   /// Whether it follows a blank line or a title, or lacks a first name as pandas' header does.
   [[nodiscard]] bool is_apart(Index i) const {
+    const bool prose = i > 0 && rows[i - 1].is_prose && !model_.is_prose;
     return (rows[i].follows_blank && !rows.back().follows_blank) ||
-           (i > 0 && rows[i - 1].is_prose && !model_.is_prose) ||
+           (prose && (model_.size() == 1 || rows[i - 1].size() != model_.size())) ||
            (rows[i].is(0, kEmpty) && !model_.is(0, kEmpty));
   }
 
@@ -162,18 +166,19 @@ class TableLayout : public MatrixReader {
     for (Index i = 0; i < line.width; ++i) {
       const std::string name = line.is(i, kFraction) ? "" : fold_name(line.name(i));
       if (name.empty() || parse_integer(name).value_or(INT64_MAX) <= model_.size()) continue;
-      if (name == fold_name(decode(for_matrix ? options.side_column : options.column))) return true;
+      for (const std::string* given : {&options.column, &options.side_column})
+        if (name == fold_name(decode(*given))) return true;
       const bool usual = is_one_of(name, options.usual_names()) || is_id_name(line.name(i));
       if (usual && line.is(i, kWord) && model_.is(i, kData)) return true;
     }
     return false;
   }
 
-  /// How well a line would do as the header: 0 if not at all. numpy.savetxt's is a comment.
+  /// How well a line would do as the header, from 0. That of numpy.savetxt is a comment.
   [[nodiscard]] Index count_names(Index i) const {
     const Line& line = rows[i];
-    if (line.has_comment_mark() && (line.size() != model_.size() || rows[i + 1].follows_blank))
-      return 0;
+    const bool aside = line.size() != model_.size() || rows[i + 1].follows_blank;
+    if (line.has_comment_mark() && aside) return 0;
     const bool gaps = line.count(kWord) < 2 && above(i, kEmpty) > Index{line.is(0, kEmpty)};
     bool fits = line.size() >= model_.width && above(i, kWord) > 0 && !gaps;
     // R leaves out the name of its row names.
@@ -195,27 +200,29 @@ class TableLayout : public MatrixReader {
     if (model_.count(kData) == 0) return {height() > 1 || !for_labels, false};
     if (row + 1 == height()) return {};
     if (names_a_column(line)) return {true, false};
-    if (has_header && (!is_apart(row) || rows[row - 1].has_comment_mark())) return {};
-    if (line.count(kNumber) == 0 && above(row, kDressed) > 1 && model_.count(kDressed) == 0)
+    const bool free = !has_header || is_apart(row);
+    if (free && line.count(kNumber) == 0 && above(row, kDressed) > 1 && !model_.count(kDressed))
       return {true, !line.text.ends_with('%')};
-    // Numbers that name columns are whole, and rise.
-    std::vector<double> ids;
-    for (Index i = 0; i < line.width; ++i)
-      if (line.is(i, kNumber)) ids.push_back(line.number(i));
-    if (ids.empty() || ids[0] < 0 || line.count(kFraction | kNotFinite) > 0) return {};
-    const bool several = ids.size() > 1;
-    const bool corner = line.is(0, kEmpty) && !model_.is(0, kEmpty);
-    if (corner && (several || ids[0] == 0 || above(row, kWord) > 0)) return {true, false};
-    const bool alike = above(row, kNumber) == model_.count(kNumber);
-    if (std::ranges::adjacent_find(ids, std::greater_equal()) != ids.end()) return {};
-    if (several && alike && row + 2 < height() && counts_up(row)) return {};
-    const bool from_zero = !line.has_points() && ids.back() < static_cast<double>(ids.size());
-    const bool lighter = several && !line.has_points() && rows[row + 1].has_points();
-    if (from_zero && (lighter || !alike)) return {true, false};
-    if (lighter && for_matrix && options.side_column.empty()) return {true, true};
+    // Numbers that name columns are whole, different and not negative.
+    std::set<double> ids;
+    bool from_zero = !line.has_points();
+    for (Index i = 0; i < line.width; ++i) {
+      if (!line.is(i, kNumber)) continue;
+      from_zero &= line.number(i) == static_cast<double>(ids.size());
+      if (!line.is(i, kInteger | kWhole) || !ids.insert(line.number(i)).second) return {};
+    }
+    if (ids.empty() || *ids.begin() < 0) return {};
     const auto is_year = [](double value) { return std::abs(value - 2000) <= 100; };
     const bool years = std::ranges::all_of(ids, is_year) && !is_year(model_.number(0));
-    return {false, from_zero || years || above(row, kWord | kEmpty) > 0};
+    if (!free) return {false, years && rows[row - 1].is_prose};
+    const bool several = ids.size() > 1, alike = above(row, kNumber) == model_.count(kNumber);
+    const bool corner = line.is(0, kEmpty) && !model_.is(0, kEmpty), words = above(row, kWord) > 0;
+    if ((corner && (several || from_zero || words)) || (from_zero && words)) return {true, false};
+    if (several && alike && row + 2 < height() && counts_up(row)) return {};
+    const bool lighter = several && !line.has_points() && rows[row + 1].has_points();
+    if (from_zero && (lighter || !alike)) return {true, for_list && line.count(kWord) > 0};
+    if (lighter && for_matrix && options.side_column.empty()) return {true, true};
+    return {false, from_zero || years || words || above(row, kEmpty) > 0};
   }
 
   /// Refuses a header that may be shifted, and commas that may be parts of numbers.

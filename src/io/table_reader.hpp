@@ -26,6 +26,10 @@ class TableReader final : public Table {
     info_.name = file;
     info_.row_shape = {info_.cols = std::ssize(columns)};
     if (for_labels) return;
+    // A column that says "total" in every row marks none.
+    for (Index i = 0; i < width(); ++i)
+      if (roles[i] == other && all_rows([i](auto& row) { return claim_of(row.field(i)); }))
+        roles[i] = answer;
     if (width() > kMaxTextColumns)
       fail(where, "has more fields than the limit of ", kMaxTextColumns);
     if (side_ == columns[0]) fail(where, "one column cannot hold both weights and names");
@@ -106,12 +110,15 @@ class TableReader final : public Table {
   /// How many of its lines have the fields of a row and half its numbers, as prose does not.
   [[nodiscard]] Index count_rows(const Record& record) const {
     std::string text(record.text);
-    std::erase_if(text, [](char c) { return c == '"' || c == '#'; });
-    std::ranges::replace(text, '\r', '\n');
-    return std::ranges::count_if(std::views::split(text, '\n'), [this](auto part) {
-      const Line line({{part.begin(), part.end()}}, delimiter, options);
-      return line.size() >= width() && 2 * line.count(kNumber) >= std::ssize(columns);
-    });
+    std::erase(text, '"');
+    std::ranges::replace(text, '#', 'x');
+    Index count = 0;
+    for (std::size_t at = 0, end = 0; at < text.size(); at = end + 1) {
+      end = std::min(text.find_first_of("\r\n", at), text.size());
+      const Line line({{&text[at], end - at}}, delimiter, options);
+      count += line.size() >= width() && 2 * line.count(kNumber) >= std::ssize(columns);
+    }
+    return count;
   }
 
   [[nodiscard]] bool is_comment(const Record& record) const {
@@ -125,7 +132,7 @@ class TableReader final : public Table {
          "like rows; if the mark is text, put its field in quotation marks and double it");
   }
 
-  /// Takes the line of a total, or 0, and returns it if totals are to be skipped.
+  /// Returns the line of a total, or 0 for none, unless the options do not say to skip it.
   [[nodiscard]] Index skip(Index line) const {
     if (line == 0 || options.skip_totals == Choice::yes) return line;
     fail(at_line(file, line), "this row may be the total of others; give --totals skip or keep");
@@ -133,9 +140,8 @@ class TableReader final : public Table {
 
   bool is_total(Index row) {
     if (for_labels || options.skip_totals == Choice::no) return false;
-    const Record& record = block_[row];
-    return record.line == options.total_line ||
-           (totals_.is_total(record, values_[row * info_.cols], claims_[row]) && skip(record.line));
+    const Claim claim = block_[row].line == options.total_line ? kSure : claims_[row];
+    return totals_.take(block_[row], values_[row * info_.cols], claim) && skip(block_[row].line);
   }
 
   [[nodiscard]] Claim parse_row(Index row, double* value) const {
@@ -164,11 +170,11 @@ class TableReader final : public Table {
       const std::string_view field = cursor.next();
       if (role == wanted) texts_.at(column)->cells[row] = {field, record.line};
       // A class may be called "Total".
-      if (column != side_ || for_list) claim = std::max(claim, claim_of(field));
+      if (role != answer && (column != side_ || for_list)) claim = std::max(claim, claim_of(field));
     }
     while (!cursor.done())
       if (!unwrap(cursor.next()).empty()) refuse("has more fields than ");
-    return all_claim_ ? kNoClaim : claim;
+    return claim;
   }
 
   [[nodiscard]] double parse_field(Index line, Index column, std::string_view field) const {
@@ -193,8 +199,6 @@ class TableReader final : public Table {
   bool comma_ = options.decimal_comma == Choice::yes;
   /// Whether the mark is unusual beside this delimiter, and whether it may part thousands instead.
   bool foreign_ = false, may_group_ = false;
-  /// Where each row says "total", none is one.
-  bool all_claim_ = all_rows([](auto& row) { return std::ranges::any_of(row.fields, claim_of); });
   Totals totals_;
   std::span<Record> block_;
   std::vector<double> values_;

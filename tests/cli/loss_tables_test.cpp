@@ -227,6 +227,12 @@ TEST_F(LossTables, AClassIsNotDroppedForItsName) {
   for (const char* names : {"none,mild,severe", "NA,EU,AS", "<18,18-30,60+", "30 km/h,50 km/h,stop",
                             "-,A,C", "5 mg,10 mg,20 mg"})
     expect_perfect(io::concat(names, "\n0.7,0.2,0.1\n0.1,0.2,0.7\n"), "label\n0\n2\n", "", 3);
+  for (const char* name : {"id", "national_id"}) {
+    const std::string votes = io::concat("en,", name, ",fr,label\n7,2,1,0\n1,9,3,1\n0,4,6,2\n");
+    expect_refused(votes, "", "--keep-column 2");
+    expect_perfect(votes, "", "--keep-column 2", 3);
+  }
+  expect_perfect("10,7,3\n1.5,0.2,0.1\n0.2,2.5,0.3\n0.1,0.4,3.5\n", "10\n7\n3\n", "", 3);
   expect_perfect(three_rows("fold", "0", "0", "0"), "cat\ndog\ndog\n");
   expect_perfect("Total,Mean,label\n0.9,0.1,Total\n0.2,0.8,Mean\n0.5,0.4,0\n", "");
 }

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -314,6 +315,45 @@ TEST_F(SampleCommand, ALastRowThatSaysMeanAndIsTheMeanNeedsAnOption) {
   expect_weights("A,mean,2\nB,mean,6\nC,mean,4\n", "", {2, 6, 4});
 }
 
+TEST_F(SampleCommand, ATotalIsKnownInAnyCaseAndBesideAnyColumn) {
+  for (const char* row :
+       {"SUM,76", "ALL,76", "Sub-total,76", "TOTAL NORTH,76", "AVERAGE,25.3", "Avg,25.3"}) {
+    const std::string file = io::concat("town,pop\nA,40\nB,25\nC,11\n", row, "\nD,9\n");
+    expect_told(file, "-k 1", 1, "w:5: this row may be the total");
+    expect_weights(file, "--totals skip", {40, 25, 11, 9});
+  }
+  for (const std::string age : {"All ages", "Total"}) {
+    const auto file =
+        io::concat("town,age,pop\nA,", age, ",40\nB,", age, ",40\nTotal,", age, ",90\n");
+    expect_told(file, "-k 1", 1, "w:4: this row may be the total");
+    expect_weights(file, "--totals skip", {40, 40});
+  }
+  expect_weights("A,4\nB,8\nAll About Eve,6\nMean Streets,6\nC,5\n", "", {4, 8, 6, 6, 5});
+  std::string halving;
+  Numbers halves;
+  for (int i = 1; i < 14; ++i)
+    halving += io::shortest(halves.emplace_back(std::ldexp(1, -i))) + '\n';
+  expect_weights(halving, "", halves);
+}
+
+TEST_F(SampleCommand, PunctuationMakesNoTitleOfAHeaderOrARow) {
+  for (const char* name : {"\"Population, total\"", "Q1: visits"}) {
+    expect_weights(io::concat("town,", name, ",area\nA,0,1\nB,0.5,2.5\n"), "--column 2", {0, 0.5});
+    expect_told(io::concat("town,", name, "\nA,pending\nB,5\nC,7\n"), "-k 1", 1, "w:2: column 2");
+  }
+  expect_told("Star Wars: A New Hope,$775\nAlien,104\nJaws,470\n", "-k 1", 1, "w:1: column 2 is");
+  expect_told("Ann: $50\nBob: $30\n", "-k 1", 1, "which is not a number");
+  expect_weights("the 800\n# 120\nof 31\n", "", {800, 120, 31});
+  expect_weights("Report\n\"\"\nweight\n11\n18\n25\n", "", {11, 18, 25});
+}
+
+TEST_F(SampleCommand, AWeightIsNotDroppedForItsName) {
+  expect_weights("word,count\ncount,5\nword,7\n", "--column count --name-column word", {5, 7});
+  expect_weights("city,price_index\nA,105.5\nB,99.2\n", "", {105.5, 99.2});
+  expect_told("CA,ID,NY\n390,19,200\n", "-k 1", 1, "--keep-column 2");
+  expect_weights("CA,ID,NY\n390,19,200\n", "--keep-column 2", {390, 19, 200});
+}
+
 TEST_F(SampleCommand, TheDelimiterFitsAllTheFirstLines) {
   for (const char* last : {"D,10,census; 2020", "D,10,\"census; 2020; rev\"", "D | 2020 | HD,10,"})
     expect_weights(io::concat("town,pop,note\nA,50,\nB,70,\n", last), "", {50, 70, 10});
@@ -406,12 +446,15 @@ TEST_F(SampleCommand, ANumberThatMayBeAHeaderNeedsAnOption) {
 
 TEST_F(SampleCommand, ATitleDoesNotHideAHeaderOfNumbers) {
   const std::string file = "Towns, by size\n\ntown,2020\nA,1\nB,3\n";
-  expect_told(
-      file, "-k 1", 1,
-      "w:3: \"town,2020\" may be a header or a row; give --header yes or no, with --skip-lines");
+  expect_told(file, "-k 1", 1,
+              "w:3: \"town,2020\" may be a header or a row; give --header yes, and if a header "
+              "--skip-lines");
   expect_weights(file, "--skip-lines 2 --header yes", {1, 3});
   expect_weights(file, "--skip-lines 2 --header no", {2020, 1, 3});
-  expect_told(file, "-k 1 --header yes", 1, "with --skip-lines");
+  expect_weights(file, "--header yes", {2020, 1, 3});
+  expect_told("town,2023,2022\nA,5,6\nB,7,8\n", "-k 1 --column 2", 1, "may be a header or a row");
+  expect_told("A,0,1\nB,7.5,1.5\nC,3,1\n", "-k 1 --column 2", 1, "may be a header or a row");
+  expect_weights("Country,2023\nA,5\nB,7\n", "--name-column Country", {5, 7});
   expect_told("Towns, by size\ntown,2020\nA,1\nB,3\n", "-k 1", 1,
               "w:2: \"town,2020\" may be a header");
   expect_weights(",p,p\n,town,0\n0,A,1\n1,B,3\n", "", {1, 3});
