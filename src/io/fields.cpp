@@ -70,8 +70,9 @@ Kind kind_of(std::string_view field) {
   const bool error_code = text.starts_with("##") ||
                           (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));
   if (error_code ||
-      is_one_of(text,
-                "na n/a n.a. <na> #n/a null none missing unknown tbd .. ... : - ? – — ∞ -∞ −∞"))
+      is_one_of(
+          text,
+          "na n/a n.a. n.d. <na> #n/a null none missing unknown tbd .. ... : * - -- ? – — ∞ -∞ −∞"))
     return kMissing;
   return is_dressed_number(text) ? kDressed : kWord;
 }
@@ -197,13 +198,14 @@ Claim claim_of(std::string_view field) {
   // Every text cell comes here, and nearly all are settled by their first two letters.
   const int pair = cell.size() < 3 ? 0 : (cell[0] | 32) << 8 | (cell[1] | 32);
   const auto starts = [pair](const char* word) { return pair == (word[0] << 8 | word[1]); };
-  if (std::ranges::none_of(std::array{"to", "su", "al", "me", "av", "ge"}, starts)) return kNoClaim;
+  if (std::ranges::none_of(std::array{"to", "su", "al", "me", "av", "ge", "ov"}, starts))
+    return kNoClaim;
   const std::string first = fold(cell.substr(0, cell.find(' ')));
   if (is_one_of(first, "subtotal sub-total") ||
-      is_one_of(cell, "Total TOTAL Totals Sum Mean Average Totale Totaal Summe Gesamt"))
+      is_one_of(cell, "Total TOTAL Totals TOTALS Sum Totale Totaal Summe Gesamt"))
     return kSure;
   if (is_one_of(fold(cell), "mean average avg")) return kMayBeMean;
-  return is_one_of(first, "total totals sum all") ? kMayBeSum : kNoClaim;
+  return is_one_of(first, "total totals sum all overall") ? kMayBeSum : kNoClaim;
 }
 
 Index find_column(std::string_view where, std::span<const std::string> names,

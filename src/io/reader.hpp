@@ -164,7 +164,8 @@ struct ReadOptions {
   }
   /// The names under which a list or labels are usually found, with spaces between.
   [[nodiscard]] std::string_view usual_names() const {
-    if (purpose == Purpose::labels) return "label labels target targets class y y_true expected";
+    if (purpose == Purpose::labels)
+      return "label labels target targets class y_true truth gt y expected";
     return purpose == Purpose::list ? "weight weights" : "";
   }
 };

@@ -83,9 +83,11 @@ class Table : public TableLayout {
     const bool named = std::ranges::any_of(rows, [](auto& row) { return row.count(kClassName); });
     std::vector<Index> likely;
     for (Index i = 0, ids = 0; i < width(); ++i) {
-      const bool key = roles[i] == index || ((roles[i] == id || roles[i] == other) && ++ids == 1);
-      const int wants = named ? kClassName : for_labels ? ~kEmpty : kData;
-      if (count(i, wants) && (for_labels ? named || !key : is_read(roles[i]))) likely.push_back(i);
+      const auto same = [&](const Line& row) { return row.field(i) == rows[0].field(i); };
+      const bool unique = std::ranges::count_if(rows, same) == 1;
+      const bool key = (roles[i] == id || roles[i] == other) && unique && ++ids == 1;
+      const bool free = for_labels ? named || (!key && roles[i] != index) : is_read(roles[i]);
+      if (free && count(i, named ? kClassName : for_labels ? ~kEmpty : kData)) likely.push_back(i);
     }
     if (likely.size() == 1) return likely[0];
     if (likely.size() > 1 && height() == 1 && !(for_labels && has_header)) return -1;

@@ -10,7 +10,7 @@ namespace ksubset::io {
 using Row = std::valarray<double>;
 inline constexpr std::string_view kFigureWords =
     "confidence conf uncertainty entropy margin loss nll weight prob proba probability score "
-    "logsumexp lse std latency timestamp duration ms max min sum total mean";
+    "logsumexp lse std latency timestamp duration ms time elapsed correct max min sum total mean";
 
 /// The widest run of columns that are probabilities, their logarithms or percentages in every row,
 /// as far as two decimals show. It is empty if there is none.
@@ -50,8 +50,8 @@ inline bool is_derived(std::span<const Row> rows, Index i, Index evidence) {
   return true;
 }
 
-/// The columns that are read, but may hold figures about their rows.
-inline DoubtfulColumns doubt_classes(const Table& table) {
+/// The columns that are read, but may hold figures about their rows, as any beyond the `label` do.
+inline DoubtfulColumns doubt_classes(const Table& table, Index label) {
   const Index width = std::ssize(table.columns);
   std::vector<Row> rows;
   Index fractions = 0;
@@ -78,10 +78,11 @@ inline DoubtfulColumns doubt_classes(const Table& table) {
     // "prob_cat" beside "prob_dog" is a class, and one that never wins adds little to a sum.
     const bool named = unsure || (!word(i).empty() && word(i) != word(i > 0 ? i - 1 : 1));
     const int whole = evidence >= 5 && varies ? kInteger | kWhole : kInteger;
-    const bool unlike = fractional && table.count(column, whole) == table.height();
-    if (!named && !unlike && !(end > 0 && large) && !is_derived(rows, i, evidence)) continue;
+    const bool unlike = (fractional && table.count(column, ~whole) == 0) || (end > 0 && large);
+    const bool beyond = width > 2 && (column > label) != (table.columns[width / 2] > label);
+    if (!named && !unlike && !beyond && !is_derived(rows, i, evidence)) continue;
     doubts[i] = concat(table.where, ": ", table.describe(column), " may be a class or not, by its ",
-                       named ? "name" : "numbers", "; give --skip-column ", column + 1,
+                       named ? "name" : "numbers or place", "; give --skip-column ", column + 1,
                        " or --keep-column ", column + 1);
   }
   return doubts;
@@ -91,11 +92,11 @@ inline DoubtfulColumns doubt_classes(const Table& table) {
 class Totals {
  public:
   bool take(const Record& row, double value, Claim claim) {
-    const auto near = [&](double sum) { return std::abs(value - sum) < 0.02 * std::abs(sum); };
-    const bool stale = row.text.starts_with("total") && 2 * value >= sum_;
-    const bool total = claim == kSure ||
-                       (claim == kMayBeSum && (near(sum_) || near(subtotal_) || stale)) ||
-                       (claim == kMayBeMean && near(sum_ / rows_) && value != last_.first);
+    const auto near = [&](double x, double by) { return std::abs(value - x) < by * std::abs(x); };
+    const bool stale = claim && 2 * value >= sum_ && fold(row.text.substr(0, 5)) == "total";
+    const bool sum = claim == kMayBeSum && (near(sum_, 0.02) || near(subtotal_, 0.02) || stale);
+    const bool mean = claim == kMayBeMean && near(sum_ / rows_, 0.1) && value != last_.first;
+    const bool total = claim == kSure || sum || mean;
     subtotal_ = total ? 0 : subtotal_ + value;
     if (total) return true;
     last_ = {value, row.line};

@@ -190,7 +190,7 @@ class TableLayout : public MatrixReader {
     if (fits && names_a_column(line)) return kMaxTextColumns + i;
     if (!fits || above(i, kNumber) > 0) return 0;
     if (line.width > model_.size()) return Index{delimiter != ' ' && !line.is_prose};
-    return 2 + std::ranges::count_if(line.fields, count_letters);
+    return 2 + std::ranges::count_if(line.fields, count_letters) + line.width - line.count(~kEmpty);
   }
 
   /// Whether the first line with values is likelier a header, and whether that is in doubt.
@@ -217,7 +217,8 @@ class TableLayout : public MatrixReader {
     if (!free) return {false, years && rows[row - 1].is_prose};
     const bool several = ids.size() > 1, alike = above(row, kNumber) == model_.count(kNumber);
     const bool corner = line.is(0, kEmpty) && !model_.is(0, kEmpty), words = above(row, kWord) > 0;
-    if ((corner && (several || from_zero || words)) || (from_zero && words)) return {true, false};
+    if ((corner && words) || (from_zero && (corner || words))) return {true, false};
+    if (corner && several) return {true, for_list};
     if (several && alike && row + 2 < height() && counts_up(row)) return {};
     const bool lighter = several && !line.has_points() && rows[row + 1].has_points();
     if (from_zero && (lighter || !alike)) return {true, for_list && line.count(kWord) > 0};
@@ -233,22 +234,19 @@ class TableLayout : public MatrixReader {
     const Index shift = Index{is_short && head.size() < rows[0].size()};
     names.resize(shift + std::clamp(filled - shift, head.width, head.size()));
     for (Index i = 0; has_header && i < head.width; ++i) names[i + shift] = head.name(i);
-    // "1,5" and "2,25" may be rows with their numbers before them, and "A,1,200" may be two fields.
+    // The column with no name may be R's first, the last, or the rest of a number such as 1,200.
+    const bool like_r = delimiter != ',' || rows[0].text[0] == '"' || (height() > 4 && counts_up());
+    const bool unsure = shift ? for_list && !like_r : count(filled - 1, kData) == height();
+    if (is_short && unsure && options.header != Choice::yes)
+      fail(where, "has a name too few, or a number below has a comma; name every column, or give ",
+           options.flag("header yes to leave the "), shift ? "first" : "last", " unnamed");
+    // "1,5" and "2,25" may be numbers, or rows with their numbers before them.
+    const bool told = options.delimiter != '\0' || options.decimal_comma != Choice::detect;
     const bool shown = width() > 1 && (has_header || height() >= 10 || !options.column.empty());
-    bool cut = for_list && !shown && height() > 1 && options.decimal_comma == Choice::detect;
+    if (!for_list || told || shown || height() < 2) return;
     for (Index next = rows[0].text[0] == '0' ? 0 : 1; const Line& row : rows)
-      cut = cut && row.text.starts_with(concat(next++, ',')) && parse_number(row.text);
-    for (Index i = 0; is_short && delimiter == ',' && i < width() && !cut; ++i) {
-      cut = all_rows([i](const Line& row) {
-        return row.is(i, kInteger | kDressed) && !row.text.starts_with('"') &&
-               groups_thousands(concat(row.field(i), ',', row.field(i + 1)), ',');
-      });
-    }
-    if (cut && options.delimiter == '\0')
-      fail(where, "a comma in ", quote(rows[0].text), " may be part of a number; take out any ",
-           "thousands separators, or give ", options.flag("delimiter comma or --decimal comma"));
-    if (is_short && !shift && options.header != Choice::yes && count(filled - 1, kData) == height())
-      fail(where, "lacks a first or a last name; if the last, give ", options.flag("header yes"));
+      if (!row.text.starts_with(concat(next++, ',')) || !parse_number(row.text)) return;
+    fail(where, "\"1,5\" may be one number or two; give --decimal comma or --delimiter comma");
   }
 
   /// The last line with the most values, which shows what the columns hold.

@@ -26,10 +26,12 @@ class TableReader final : public Table {
     info_.name = file;
     info_.row_shape = {info_.cols = std::ssize(columns)};
     if (for_labels) return;
-    // A column that says "total" in every row marks none.
-    for (Index i = 0; i < width(); ++i)
-      if (roles[i] == other && all_rows([i](auto& row) { return claim_of(row.field(i)); }))
+    // A column marks no total if all its rows say so, and no mean if it grades several "Average".
+    for (Index i = 0; i < width(); ++i) {
+      const auto claim = [i](const Line& row) { return claim_of(row.field(i)); };
+      if (roles[i] == other && (all_rows(claim) || std::ranges::count(rows, kMayBeMean, claim) > 1))
         roles[i] = answer;
+    }
     if (width() > kMaxTextColumns)
       fail(where, "has more fields than the limit of ", kMaxTextColumns);
     if (side_ == columns[0]) fail(where, "one column cannot hold both weights and names");
@@ -40,7 +42,7 @@ class TableReader final : public Table {
     for (const Index column : columns)
       if (has_header) info_.column_names.push_back(names[column]);
     if (info_.cols > 1 && std::ranges::count(options.keep_columns, "*") == 0)
-      info_.doubtful_columns = doubt_classes(*this);
+      info_.doubtful_columns = doubt_classes(*this, side_);
   }
 
   [[nodiscard]] const MatrixInfo& info() const override { return info_; }
@@ -149,10 +151,9 @@ class TableReader final : public Table {
     Claim claim = kNoClaim;
     if (is_comment(record)) return claim;
     check_quotes(record);
-    if (record.follows_blank && for_list && width() == 1 && !options.skip_blank_lines) {
+    if (record.follows_blank && for_list && width() == 1 && !options.skip_blank_lines)
       fail(at_line(file, record.line - 1),
            "this blank line may be a missing weight; write 0 there, or give --skip-blank-lines");
-    }
     const bool careful = may_group_ && record.text.find(comma_ ? ',' : '.') != std::string::npos;
     const auto refuse = [&](const char* cause) {
       fail(at_line(file, record.line), cause, where, " calls for: ", quote(record.text));

@@ -167,6 +167,9 @@ TEST_F(LossTables, AColumnThatMayBeAClassNeedsAnOptionOrALabel) {
       "confidence,cat,dog,label\n0.9,0.9,0.1,0\n0.8,0.2,0.8,1\n0.7,0.3,0.7,1\n";
   expect_refused(scores, "", "s:1: column 1 (\"confidence\") may be a class or not");
   expect_perfect(scores, "", "--skip-column confidence");
+  const std::string beyond = "a,b,c,label,H\n1.5,0.2,-1,0,0.7\n0.3,2.5,0.1,1,0.4\n";
+  expect_refused(beyond, "", "column 5 (\"H\") may be a class or not");
+  expect_perfect(beyond, "", "--skip-column H", 3);
   const std::string games = "win,draw,loss\n2.5,0.1,-1\n-0.5,0.3,1.5\n";
   expect_refused(games, "0\n2\n", "(\"loss\") may be a class or not");
   expect_perfect(games, "0\n2\n", "--keep-column loss", 3);
@@ -211,6 +214,8 @@ TEST_F(LossTables, TwoColumnsThatMayHoldTheLabelsNeedAnOption) {
     expect_perfect(scores, labels, "--labels-name 2");
   }
   expect_refused(scores, "id,is_dog,fold\n1,False,1\n2,True,0\n3,True,0\n", "--labels-name");
+  expect_refused(scores, "category_id,fold\n1,0\n0,1\n1,1\n", "--labels-name");
+  expect_perfect(scores, "truth,pred\n0,dog\n1,cat\n1,cat\n");
   expect_perfect(scores, "id,Expected,Usage\n1,0,Public\n2,1,Public\n3,1,Public\n");
 }
 

@@ -310,6 +310,7 @@ TEST_F(SampleCommand, ALastRowThatSaysMeanAndIsTheMeanNeedsAnOption) {
     expect_weights(file, "--totals skip", {2, 3, 9});
     expect_weights(file, "--totals keep", {2, 3, 9, 4.67});
   }
+  expect_weights("A,2\nB,3\nC,9\nAverage,5\n", "--totals skip", {2, 3, 9});
   expect_weights("the,90\nof,50\nmean,8\n", "", {90, 50, 8});
   expect_weights("the,4\nof,4\nmean,4\nis,4\n", "", {4, 4, 4, 4});
   expect_weights("A,mean,2\nB,mean,6\nC,mean,4\n", "", {2, 6, 4});
@@ -328,6 +329,8 @@ TEST_F(SampleCommand, ATotalIsKnownInAnyCaseAndBesideAnyColumn) {
     expect_told(file, "-k 1", 1, "w:4: this row may be the total");
     expect_weights(file, "--totals skip", {40, 40});
   }
+  expect_told("A,40\nB,25\nTotal population,900\n", "-k 1", 1, "w:3: this row may be the total");
+  expect_weights("A,4,Good\nB,8,Poor\nC,6,Average\nD,5,Average\n", "", {4, 8, 6, 5});
   expect_weights("A,4\nB,8\nAll About Eve,6\nMean Streets,6\nC,5\n", "", {4, 8, 6, 6, 5});
   std::string halving;
   Numbers halves;
@@ -342,6 +345,8 @@ TEST_F(SampleCommand, PunctuationMakesNoTitleOfAHeaderOrARow) {
     expect_told(io::concat("town,", name, "\nA,pending\nB,5\nC,7\n"), "-k 1", 1, "w:2: column 2");
   }
   expect_told("Star Wars: A New Hope,$775\nAlien,104\nJaws,470\n", "-k 1", 1, "w:1: column 2 is");
+  expect_told(",pop\nA,pending\nB,5\nC,7\n", "-k 1", 1, "w:2: column 2");
+  expect_told(",130,12\nA,400,88\nB,210,16\n", "-k 1 --column 2", 1, "may be a header or a row");
   expect_told("Ann: $50\nBob: $30\n", "-k 1", 1, "which is not a number");
   expect_weights("the 800\n# 120\nof 31\n", "", {800, 120, 31});
   expect_weights("Report\n\"\"\nweight\n11\n18\n25\n", "", {11, 18, 25});
@@ -410,18 +415,20 @@ TEST_F(SampleCommand, RunningOutOfMemorySaysWhatFor) {
       "ksubset: error: out of memory: cannot allocate space for a sample of 900000000 from 3\n");
 }
 
-TEST_F(SampleCommand, AShortHeaderMayHideThousands) {
+TEST_F(SampleCommand, AShortHeaderMayHideACommaInANumber) {
   for (const char* file :
        {"town,weight\nA,1,200\nB,3,400\n", "town,weight,\nA,1,200\nB,3,400\n",
-        "town,weight\nA,$1,200.50\nB,$3,400.00\n", "weight,town\n1,200,A\n2,400,B\n"}) {
+        "town,weight\nA,1,5\nB,2,75\n", "town,weight\nA,$1,200.50\nB,$3,400.00\n",
+        "weight,town\n1,200,A\n2,400,B\n"}) {
     for (const char* arguments : {"-k 1", "-k 1 --column weight"}) {
-      expect_told(file, arguments, 1, "take out any thousands separators");
+      expect_told(file, arguments, 1, "w:1: has a name too few, or a number below has a comma");
     }
   }
-  expect_weights("area,weight\nA,1,20\nB,3,400\n", "", {20, 400});
-  expect_weights("area,weight\nA,1,200\nB,3,400\n", "--delimiter comma", {200, 400});
+  expect_weights("area,weight\nA,1,200\nB,3,400\n", "--header yes", {200, 400});
+  expect_weights("area\tweight\nA\t1\t200\nB\t3\t400\n", "", {200, 400});
   expect_weights("\"a\",\"weight\"\n\"1\",1,200\n\"2\",3,400\n", "", {200, 400});
-  expect_weights("size\n1,200\n2,400\n", "--delimiter comma", {200, 400});
+  expect_weights("a,weight\n1,1,9\n2,1,8\n3,1,7\n4,1,6\n5,1,5\n", "", {9, 8, 7, 6, 5});
+  expect_weights("size\n1,200\n2,400\n", "--delimiter comma --header yes", {200, 400});
 }
 
 TEST_F(SampleCommand, AnEmptyCellAloneOnItsLineIsAnError) {
@@ -471,11 +478,11 @@ TEST_F(SampleCommand, HeadersOfSavetxtAndRAreNoRowsAndNameTheRightColumns) {
   expect_weights("# town,2020\nA,1\nB,3\n", "--header yes", {1, 3});
   expect_weights("# town,2020\nA,1\nB,3\n", "--column 2020", {1, 3});
   expect_weights("\"area\",\"weight\",\n\"1\",7.5,1,\n\"2\",2.5,3,\n", "", {1, 3});
-  expect_weights("area,weight\nA,7.5,1,\nB,2.5,3,\n", "", {1, 3});
+  expect_weights("area;weight\nA;7,5;1;\nB;2,5;3;\n", "", {1, 3});
   expect_weights("weight\tnote\n1\t1\t\n2\t3\tok\n", "", {1, 3});
   // A spreadsheet pads R's header, and it then looks like one that lacks its last name.
   const std::string padded = "area,weight,\nA,7.5,1\nB,2.5,3\n";
-  expect_told(padded, "-k 1", 1, "w:1: lacks a first or a last name");
+  expect_told(padded, "-k 1", 1, "--header yes to leave the last unnamed");
   expect_weights(padded, "--header yes", {7.5, 2.5});
   expect_weights("town,weight,\nA,1,ok\nB,3,\n", "", {1, 3});
 }
@@ -491,8 +498,8 @@ TEST_F(SampleCommand, BadFilesAreExplained) {
   expect_told("a,b\n1.5,2\n3,4\n", "-k 1", 1, "--column: \"a\", \"b\"");
   expect_told("a,b\n1.5,2\n3,4\n", "-k 1 --column c", 1, "has no column \"c\"");
   expect_told("4,5\n2,25\n", "-k 1", 1, "--decimal comma");
-  expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be part of a number");
-  expect_told("Towns\n\nsize\n1,5\n2,25\n", "-k 1 --column size", 1, "may be part of a number");
+  expect_told("size\n1,5\n2,25\n", "-k 1", 1, "may be one number or two");
+  expect_told("Towns\n\nsize\n1,5\n2,25\n", "-k 1 --column size", 1, "may be one number or two");
   expect_told("size\n1,234\n567\n", "-k 1", 1, "thousands separator");
   expect_told("a,b\n1,2\n3,4\n", "-k 1 --column a --name-column a", 1, "cannot hold both");
   for (const char* damaged : {"", "n/a", "about 4"}) {
