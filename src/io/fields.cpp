@@ -59,13 +59,14 @@ std::string_view FieldCursor::next() {
 
 Kind kind_of(std::string_view field) {
   if (unwrap(field).empty()) return kEmpty;
-  // A whole line, cut at the wrong delimiter, is not worth folding.
+  // Whole lines come here when a wrong delimiter is tried, and are not worth parsing or folding.
   if (field.size() > 1024) return kWord;
   if (const std::optional<double> value = parse_number(field)) {
     if (!std::isfinite(*value)) return kNotFinite;
     if (*value != std::trunc(*value)) return kFraction;
     return field.find_first_of(".,eE") == std::string_view::npos ? kInteger : kWhole;
   }
+  if (field.size() > 48) return kWord;
   const std::string text = fold_name(decode(unwrap(field)));
   const bool error_code = text.starts_with("##") ||
                           (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));

@@ -177,15 +177,15 @@ class TableLayout : public MatrixReader {
   /// How well a line would do as the header, from 0. That of numpy.savetxt is a comment.
   [[nodiscard]] Index count_names(Index i) const {
     const Line& line = rows[i];
-    const bool aside = line.size() != model_.size() || rows[i + 1].follows_blank;
-    if (line.has_comment_mark() && aside) return 0;
+    const bool touches = !rows[i + 1].follows_blank;
+    if (line.has_comment_mark() && (!touches || line.size() != model_.size())) return 0;
     const bool gaps = line.count(kWord) < 2 && above(i, kEmpty) > Index{line.is(0, kEmpty)};
     bool fits = line.size() >= model_.width && above(i, kWord) > 0 && !gaps;
     // R leaves out the name of its row names.
     if (line.size() < model_.size() && line.width + 1 == model_.width &&
         options.header != Choice::no) {
       fits = (line.text.starts_with('"') && model_.text.starts_with('"')) || names_a_column(line) ||
-             (line.width > 1 && model_.is(0, kWord)) || (!line.has_points() && counts_up(i + 1));
+             (touches && line.width > 1 && model_.is(0, kWord)) || counts_up(i + 1);
     }
     if (fits && names_a_column(line)) return kMaxTextColumns + i;
     if (!fits || above(i, kNumber) > 0) return 0;

@@ -465,6 +465,7 @@ TEST_F(SampleCommand, ATitleDoesNotHideAHeaderOfNumbers) {
   expect_told("Towns, by size\ntown,2020\nA,1\nB,3\n", "-k 1", 1,
               "w:2: \"town,2020\" may be a header");
   expect_weights(",p,p\n,town,0\n0,A,1\n1,B,3\n", "", {1, 3});
+  expect_weights("Towns, by size\n\nA,7.5,1\nB,2.5,3\n", "--column 3", {1, 3});
   expect_weights("Towns, by size\nA,7.5,1,\nB,2.5,3,\n", "--header no --column 3", {1, 3});
   expect_weights("town,size,area\n\nA,1,\nB,3,2.5\n", "--column size", {1, 3});
   expect_weights("town,size\nC,2020\nA,1\nB,3\n", "", {2020, 1, 3});
