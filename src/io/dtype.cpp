@@ -76,7 +76,7 @@ constexpr std::array kDTypes = {
     describe<std::uint8_t>("b1", "BOOL"),
 };
 
-const DType* find(std::string_view DType::*format, std::string_view code) {
+const DType* find(std::string_view DType::* format, std::string_view code) {
   for (const DType& dtype : kDTypes) {
     if (!code.empty() && dtype.*format == code) return &dtype;
   }

@@ -15,7 +15,7 @@ constexpr Index kCopyBytes = Index{1} << 16;
 Input::Input(const std::string& path) : name_(path == "-" ? "standard input" : printable(path)) {
   file_ = path == "-" ? Descriptor(::dup(STDIN_FILENO), name_, "open")
                       : Descriptor::open(path, O_RDONLY, name_, "open");
-  struct stat status {};
+  struct stat status{};
   if (::fstat(file_.fd(), &status) != 0) fail_system(name_, "open");
   if (S_ISDIR(status.st_mode)) fail(name_, "is a directory, not a file");
   if (S_ISREG(status.st_mode) && status.st_size > 0) {

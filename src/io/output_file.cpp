@@ -15,8 +15,8 @@ bool same_file(const struct stat& a, const struct stat& b) {
 }
 
 bool same_file(const std::string& a, const std::string& b) {
-  struct stat first {};
-  struct stat second {};
+  struct stat first{};
+  struct stat second{};
   return ::stat(a.c_str(), &first) == 0 && ::stat(b.c_str(), &second) == 0 &&
          same_file(first, second);
 }
@@ -42,7 +42,7 @@ int descriptor_behind(std::string path) {
 }
 
 bool is_link(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return ::lstat(path.c_str(), &status) == 0 && S_ISLNK(status.st_mode);
 }
 
@@ -51,7 +51,7 @@ bool is_link(const std::string& path) {
 OutputFile::OutputFile(const std::string& path) {
   const std::string name = path == "-" ? "standard output" : printable(path);
   const bool standard = is_standard_output(path);
-  struct stat status {};
+  struct stat status{};
   const bool exists = ::stat(path.c_str(), &status) == 0;
   if (!standard && !exists && errno != ENOENT) fail_system(name, "create");
   const int given = standard ? STDOUT_FILENO : descriptor_behind(path);
@@ -98,8 +98,8 @@ void OutputFile::commit(std::span<OutputFile* const> files) {
 
 bool is_standard_output(const std::string& path) {
   if (path == "-") return true;
-  struct stat named {};
-  struct stat standard {};
+  struct stat named{};
+  struct stat standard{};
   if (path == "/dev/null" || ::stat(path.c_str(), &named) != 0 ||
       ::fstat(STDOUT_FILENO, &standard) != 0 || !same_file(named, standard)) {
     return false;
@@ -108,8 +108,8 @@ bool is_standard_output(const std::string& path) {
 }
 
 bool would_overwrite(const std::string& output, const std::string& input) {
-  struct stat out {};
-  struct stat in {};
+  struct stat out{};
+  struct stat in{};
   if ((output == "-" ? ::fstat(STDOUT_FILENO, &out) : ::stat(output.c_str(), &out)) == 0) {
     return (input == "-" ? ::fstat(STDIN_FILENO, &in) : ::stat(input.c_str(), &in)) == 0 &&
            S_ISREG(out.st_mode) && same_file(out, in);

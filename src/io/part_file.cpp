@@ -49,7 +49,7 @@ void remove_and_end(int signal) {
 void remove_hidden_files_at_the_end() {
   [[maybe_unused]] static const int registered = std::atexit(remove_hidden_files);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXCPU}) {
-    struct sigaction action {};
+    struct sigaction action{};
     if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_DFL) {
       std::signal(signal, remove_and_end);
     }
