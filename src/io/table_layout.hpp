@@ -236,7 +236,7 @@ class TableLayout : public MatrixReader {
     for (Index i = 0; has_header && i < head.width; ++i) names[i + shift] = head.name(i);
     // The column with no name may be R's first, the last, or the rest of a number such as 1,200.
     const bool like_r = delimiter != ',' || rows[0].text[0] == '"' || (height() > 4 && counts_up());
-    const bool unsure = shift ? for_list && !like_r : count(filled - 1, kData) == height();
+    const bool unsure = shift ? for_list && !like_r : count(head.width, kData) == height();
     if (is_short && unsure && options.header != Choice::yes)
       fail(where, "has a name too few, or a number below has a comma; name every column, or give ",
            options.flag("header yes to leave the "), shift ? "first" : "last", " unnamed");

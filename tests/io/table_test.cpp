@@ -307,6 +307,7 @@ TEST_F(Files, BadTablesNameLineAndCause) {
   expect_refusals({
       {"\n \n", "f: has no rows"},
       {"a,b\n", "f: has a header, but no rows"},
+      {"\"\"\n\"\"\n", "f:1: has no column of numbers"},
       {"t,a\nx\ny\nz,1\n", "f:2: has fewer fields than"},
       {"t,a,b\nx,tbd,tbd\nz,1,2\n", "f:2: column 2 (\"a\") is \"tbd\""},
       {"t,a\nx,1\nSource: census\n", "f:3: has fewer fields than"},
