@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "io/limits.hpp"
 #include "ksubset/core/view.hpp"
 
 namespace ksubset::cli {
@@ -15,12 +16,11 @@ class LabelOrigin {
 
   template <class T>
   void add(MatrixView<const T> scores, std::span<const Index> labels) {
-    constexpr Index kJudgedRows = 200;
     for (Index row = 0; row < scores.rows && lowest_ > 0; ++row) {
       if (labels[row] == ignore_index_) continue;
       lowest_ = std::min(lowest_, labels[row]);
       highest_ = std::max(highest_, labels[row]);
-      if (rows_ == kJudgedRows) continue;
+      if (rows_ == io::kSampleRecords) continue;
       ++rows_;
       const T* first = &scores(row, 0);
       const Index best = std::max_element(first, first + scores.cols) - first;

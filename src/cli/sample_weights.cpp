@@ -10,8 +10,6 @@
 
 namespace ksubset::cli {
 
-constexpr Index kBlockNumbers = Index{1} << 18;
-
 WeightFile::WeightFile(std::string path, io::ReadOptions options, Index row, bool again)
     : path_(std::move(path)),
       options_(std::move(options)),
@@ -22,9 +20,7 @@ WeightFile::WeightFile(std::string path, io::ReadOptions options, Index row, boo
   options_.purpose = row == 0 ? io::Purpose::list : io::Purpose::matrix;
   if (again_) input_.make_seekable();
   // Only its end tells whether a table's first or last row adds up the others.
-  if (options_.skip_totals != io::Choice::yes || !is_table()) return;
-  while (std::get<MatrixView<const double>>(reader_->read(kBlockNumbers)).rows > 0) continue;
-  options_.total_line = std::exchange(reader_, nullptr)->info().total_line;
+  if (options_.skip_totals == io::Choice::yes && is_table()) scan([](const WeightBlock&) {});
 }
 
 const io::MatrixReader& WeightFile::reader() {
@@ -49,11 +45,17 @@ void WeightFile::scan(const std::function<void(const WeightBlock&)>& take) {
   if (!info.doubtful_columns.empty()) throw io::FileError(info.doubtful_columns.begin()->second);
   if (size_ == 0) io::fail(name_, "holds no weights");
   if (before >= 0 && size_ != before) io::fail(name_, "has changed while it was being read");
+  if (options_.total_line == 0 && info.total_line > 0) {
+    options_.total_line = info.total_line;
+    --size_;
+    --positive_;
+  }
   reader_.reset();
 }
 
 template <class T>
 void WeightFile::scan_as(const std::function<void(const WeightBlock&)>& take) {
+  constexpr Index kBlockNumbers = Index{1} << 18;
   const io::MatrixInfo& info = reader_->info();
   const bool column = is_column();
   io::ColumnReader* const side = reader_->side_column();

@@ -48,9 +48,10 @@ class TextColumn {
     return io::id_key({std::string_view(text)});
   }
 
-  /// The option under which its cells are taken as they are written, or nothing if it was given.
+  /// Whether its cells are taken as they are written, and the option that asks for that.
+  [[nodiscard]] bool is_kept() const { return kept_; }
   [[nodiscard]] std::string keep_option() const {
-    return kept_ ? "" : "--keep-column " + std::to_string(column_ + 1);
+    return io::concat("--keep-column ", column_ + 1);
   }
 
   template <class... Parts>
@@ -72,7 +73,7 @@ class TextNumbers {
     const auto [entry, fresh] = numbers_.try_emplace(std::move(text), std::ssize(texts_));
     if (!fresh) return entry->second;
     texts_.push_back(entry->first);
-    if (column && !column->keep_option().empty()) {
+    if (column && !column->is_kept()) {
       const auto [like, alone] = folded_.try_emplace(io::fold_name(entry->first), entry->second);
       if (!alone) {
         column->refuse(row, io::quote(entry->first), " may be another spelling of ",

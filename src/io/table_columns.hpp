@@ -84,7 +84,7 @@ class Table : public TableLayout {
     std::vector<Index> likely;
     for (Index i = 0, ids = 0; i < width(); ++i) {
       const auto same = [&](const Line& row) { return row.field(i) == rows[0].field(i); };
-      const bool unique = std::ranges::count_if(rows, same) == 1;
+      const bool unique = for_labels && std::ranges::count_if(rows, same) == 1;
       const bool key = (roles[i] == id || roles[i] == other) && unique && ++ids == 1;
       const bool free = for_labels ? named || (!key && roles[i] != index) : is_read(roles[i]);
       if (free && count(i, named ? kClassName : for_labels ? ~kEmpty : kData)) likely.push_back(i);

@@ -163,12 +163,12 @@ class TableLayout : public MatrixReader {
 
   /// Whether it has the name of a column that the options give or expect. 2 is a position.
   [[nodiscard]] bool names_a_column(const Line& line) const {
+    std::array asked{fold_name(decode(options.column)), fold_name(decode(options.side_column))};
     for (Index i = 0; i < line.width; ++i) {
-      const std::string name = line.is(i, kFraction) ? "" : fold_name(line.name(i));
+      const std::string text = line.is(i, kFraction) ? "" : line.name(i), name = fold_name(text);
       if (name.empty() || parse_integer(name).value_or(INT64_MAX) <= model_.size()) continue;
-      for (const std::string* given : {&options.column, &options.side_column})
-        if (name == fold_name(decode(*given))) return true;
-      const bool usual = is_one_of(name, options.usual_names()) || is_id_name(line.name(i));
+      if (name == asked[0] || name == asked[1]) return true;
+      const bool usual = is_one_of(name, options.usual_names()) || is_id_name(text);
       if (usual && line.is(i, kWord) && model_.is(i, kData)) return true;
     }
     return false;

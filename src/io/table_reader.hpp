@@ -134,7 +134,7 @@ class TableReader final : public Table {
          "like rows; if the mark is text, put its field in quotation marks and double it");
   }
 
-  /// Returns the line of a total, or 0 for none, unless the options do not say to skip it.
+  /// Returns `line`, which is that of a total or 0. Refuses a total that is not to be skipped.
   [[nodiscard]] Index skip(Index line) const {
     if (line == 0 || options.skip_totals == Choice::yes) return line;
     fail(at_line(file, line), "this row may be the total of others; give --totals skip or keep");
